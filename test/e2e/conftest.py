@@ -3,15 +3,29 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from lab import profiles
+from lab import containerd, profiles
 from lab.audit import AuditLog
 from lab.bundle import Bundle
-from lab.docker import VERSIONS, Docker
+from lab.docker import VERSIONS, Docker, SystemDocker
+from lab.guest import Guest
+from lab.kube import Kube
 from lab.leftovers import Leftovers
+from lab.podman import Podman
+
+ENGINES = {
+    "docker": VERSIONS,
+    "ctr": containerd.VERSIONS,
+    "kube": containerd.VERSIONS,
+    "podman": (),
+    "guest": (),
+}
+IN_GUEST = os.environ.get("RUNMOAT_LAB") == "guest"
+collect_ignore = [] if IN_GUEST else ["in_guest"]
 
 
 def pytest_configure():
@@ -20,11 +34,20 @@ def pytest_configure():
 
 
 def pytest_generate_tests(metafunc):
-    if "docker" in metafunc.fixturenames:
-        marker = metafunc.definition.get_closest_marker("docker")
-        versions = [v for v in VERSIONS if not marker or v in marker.args]
-        ids = [f"docker{version}" for version in versions]
-        metafunc.parametrize("docker", versions, ids=ids, indirect=True, scope="session")
+    for name, versions in ENGINES.items():
+        if name not in metafunc.fixturenames or not versions:
+            continue
+        marker = metafunc.definition.get_closest_marker("guest" if IN_GUEST else name)
+        if IN_GUEST:
+            versions = marker.args if marker and marker.args else ["systemd"]
+        elif marker:
+            versions = [version for version in versions if version in marker.args]
+        ids = [f"{name}{'-' * IN_GUEST}{version}" for version in versions]
+        metafunc.parametrize(name, versions, ids=ids, indirect=True, scope="session")
+
+
+def engine_of(item):
+    return next((name for name in ENGINES if name in item.fixturenames), None)
 
 
 @pytest.hookimpl(trylast=True)
@@ -32,8 +55,9 @@ def pytest_collection_modifyitems(items):
     """Groups the tests by engine, so that each engine starts once."""
 
     def order(item):
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return parameters.get("docker", ""), item.path, item.location[1]
+        engine = engine_of(item)
+        version = item.callspec.params.get(engine, "") if hasattr(item, "callspec") else ""
+        return [None, *ENGINES].index(engine), version, item.path, item.location[1]
 
     items.sort(key=order)
 
@@ -60,17 +84,49 @@ def tmp_path():
 
 
 @pytest.fixture(scope="session")
-def docker(request):
-    with Docker(request.param) as engine:
-        yield engine
+def switch_to():
+    """Engines would fight over the lab's firewall and sockets, so starting one stops the last."""
+    with ExitStack() as running:
+
+        def switch(engine):
+            running.close()
+            return running.enter_context(engine)
+
+        yield switch
+
+
+@pytest.fixture(scope="session")
+def docker(request, switch_to):
+    return switch_to(SystemDocker(request.param) if IN_GUEST else Docker(request.param))
+
+
+@pytest.fixture(scope="session")
+def ctr(request, switch_to):
+    return switch_to(containerd.Containerd(request.param))
+
+
+@pytest.fixture(scope="session")
+def kube(request, switch_to):
+    return switch_to(Kube(request.param))
+
+
+@pytest.fixture(scope="session")
+def podman(switch_to):
+    return switch_to(Podman())
+
+
+@pytest.fixture(scope="session")
+def guest(switch_to):
+    return switch_to(Guest())
 
 
 @pytest.fixture(autouse=True)
 def _remove_containers(request):
-    if "docker" not in request.fixturenames:
+    name = engine_of(request.node)
+    if name not in ("docker", "kube", "podman"):
         yield
         return
-    engine = request.getfixturevalue("docker")
+    engine = request.getfixturevalue(name)
     older = len(engine.created)
     yield
     engine.remove_created(keep=older)

@@ -24,3 +24,9 @@ def test_the_leftovers_check_sees_every_kind(docker, leftovers):
 
 def test_bundles_run_under_runc(bundle):
     assert bundle("echo", "hello", program="runc").run(check=True).stdout == "hello\n"
+
+
+def test_the_node_runs_the_containerd_named(kube):
+    assert f"containerd://{kube.version}" in kube.output("get", "node", "-o", "wide")
+    pod = kube.pod("exit 3", runtime="runc")
+    assert pod.wait()["exitCode"] == 3

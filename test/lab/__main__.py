@@ -9,9 +9,15 @@ import subprocess
 import sys
 from functools import partial
 
-from lab import docker
+from lab import containerd, docker, guest, kube, podman
 
-ENGINES = {f"docker-{version}": partial(docker.Docker, version) for version in docker.VERSIONS}
+ENGINES = {
+    **{f"docker-{v}": partial(docker.Docker, v) for v in docker.VERSIONS},
+    **{f"ctr-{v}": partial(containerd.Containerd, v) for v in containerd.VERSIONS},
+    **{f"kube-{v}": partial(kube.Kube, v) for v in containerd.VERSIONS},
+    "podman": podman.Podman,
+    "guest": guest.Guest,
+}
 
 parser = argparse.ArgumentParser(prog="python3 -m lab", description=__doc__)
 parser.add_argument("engine", choices=ENGINES)

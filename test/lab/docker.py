@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 from lab import BUSYBOX_ROOT, CACHE, DEBIAN_ROOT, OLD_RUNSC, RUNMOAT, images, profiles
+from lab.host import flush_firewall, put_on_path
 from lab.process import Daemon, output, run, wait_for
 
 VERSIONS = ("20.10", "28")
@@ -124,9 +125,7 @@ class Docker(Client):
         self.settings = {"storage-driver": "overlay2", "runtimes": runtimes(), **settings}
 
     def __enter__(self):
-        link = Path("/usr/local/bin/docker")
-        link.unlink(missing_ok=True)
-        link.symlink_to(self.program)
+        put_on_path(self.program)
         # A mount of its own, so that one unmount removes all that the daemon made.
         output("mount", "-t", "tmpfs", "-o", "mode=710", "lab", self.data)
         self.start_daemon()
@@ -143,9 +142,7 @@ class Docker(Client):
         run("umount", "/run/docker/netns/default")
         shutil.rmtree("/run/docker", ignore_errors=True)
         run("ip", "link", "delete", "docker0")
-        for family in ("ip", "ip6"):
-            for table in ("filter", "nat", "raw"):
-                run("nft", "delete", "table", family, table)
+        flush_firewall()
 
     def start_daemon(self):
         config = Path("/run/lab/daemon.json")
@@ -162,6 +159,34 @@ class Docker(Client):
         self._load(name, [images.tar({"stand-in": name})])
         layer = self.output("image", "inspect", "-f", "{{.GraphDriver.Data.UpperDir}}", name)
         output("mount", "--bind", "-o", "ro", root, layer)
+
+
+class SystemDocker(Client):
+    """The guest's own daemon, with the lab's runtimes for the length of a `with` block."""
+
+    CONFIG = Path("/etc/docker/daemon.json")
+
+    def __init__(self, cgroup_driver):
+        super().__init__("20.10")
+        self.cgroup_driver = cgroup_driver
+
+    def __enter__(self):
+        self.original = self.CONFIG.read_bytes() if self.CONFIG.exists() else None
+        driver = f"native.cgroupdriver={self.cgroup_driver}"
+        self.CONFIG.write_text(json.dumps({"runtimes": runtimes(), "exec-opts": [driver]}))
+        self._restart()
+        self.image("bb")
+        return self
+
+    def __exit__(self, *_):
+        self.CONFIG.unlink()
+        if self.original is not None:
+            self.CONFIG.write_bytes(self.original)
+        self._restart()
+
+    def _restart(self):
+        output("systemctl", "reset-failed", "docker")  # Clears the limit on restarts.
+        output("systemctl", "restart", "docker")
 
 
 def _listening():
