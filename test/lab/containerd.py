@@ -80,7 +80,9 @@ class Containerd:
     def run(self, *flags, script, runtime="runmoat", name=None, **options):
         """`ctr run FLAGS` of a shell script, with `--rm` unless it is detached."""
         flags = ["--runc-binary", runtime, *flags, *([] if "-d" in flags else ["--rm"])]
-        return self("run", *flags, IMAGE, name or secrets.token_hex(6), "sh", "-c", script, **options)
+        return self(
+            "run", *flags, IMAGE, name or secrets.token_hex(6), "sh", "-c", script, **options
+        )
 
     def __enter__(self):
         put_on_path(self.bin / "ctr")

@@ -54,7 +54,9 @@ class Guest:
         """Copies files and directories into a directory, or else to the paths they have here."""
         members = []
         for path in map(Path, paths):
-            members += ["-C", path.parent, path.name] if into else ["-C", "/", path.relative_to("/")]
+            members += (
+                ["-C", path.parent, path.name] if into else ["-C", "/", path.relative_to("/")]
+            )
         archive = run("tar", "-c", *members, text=False, check=True).stdout
         unpack = 'mkdir -p "$0" && tar -xC "$0" --no-same-owner'
         self("sh", "-c", unpack, into or "/", input=archive, text=False, check=True)

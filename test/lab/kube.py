@@ -140,7 +140,9 @@ class Kube:
         doomed, self.created = self.created[keep:], self.created[:keep]
         if doomed:
             names = [pod.name for pod in doomed]
-            self("delete", "pod", *names, "--ignore-not-found", "--now", "--timeout=60s", check=True)
+            self(
+                "delete", "pod", *names, "--ignore-not-found", "--now", "--timeout=60s", check=True
+            )
 
     def __enter__(self):
         self._stack = ExitStack()

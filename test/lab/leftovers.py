@@ -13,6 +13,7 @@ SHARED_STATE = {"stage", "cache", "null-netns"}
 SHARED_DIRECTORIES = {"containers", "moby", "k8s.io", "default"}
 SHARED_CGROUPS = {"docker", "runmoat", "default", "k8s.io", "libpod_parent", "conmon"}
 SHARED_MOUNTS = ("/run/docker/netns/default", "/run/netns", "/null-netns")
+SHARED_LINKS = {"cni0", "cni-podman0"}
 
 
 def processes():
@@ -62,7 +63,7 @@ def snapshot():
         "mount": _mounts(),
         "cgroup": _cgroups(),
         "state": _state(),
-        "link": (name for _, name in socket.if_nameindex()),
+        "link": (name for _, name in socket.if_nameindex() if name not in SHARED_LINKS),
     }
     return {(kind, item) for kind, items in kinds.items() for item in items}
 
