@@ -1,0 +1,22 @@
+base_sources = files(
+    'arena.c',
+    'buffer.c',
+    'clock.c',
+    'error.c',
+    'fd.c',
+    'file.c',
+    'json.c',
+    'json_parse.c',
+    'json_write.c',
+    'message.c',
+    'path.c',
+    'process.c',
+    'span.c',
+    'text.c',
+    'units.c',
+)
+base = declare_dependency(
+    link_with: static_library('base', base_sources, include_directories: top, dependencies: yajl),
+    include_directories: top,
+    dependencies: yajl,
+)

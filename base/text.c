@@ -1,0 +1,94 @@
+#include "base/text.h"
+
+#include <string.h>
+
+bool text_is(const char *text, const char *other)
+{
+    return text && other && strcmp(text, other) == 0;
+}
+
+const char *text_after(const char *text, const char *prefix)
+{
+    size_t size = strlen(prefix);
+    return text && strncmp(text, prefix, size) == 0 ? text + size : NULL;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    size_t size = strlen(text), suffix_size = strlen(suffix);
+    return size >= suffix_size && strcmp(text + size - suffix_size, suffix) == 0;
+}
+
+bool text_in(const char *text, const char *const *list)
+{
+    for (; list && *list; list++)
+        if (text_is(text, *list))
+            return true;
+    return false;
+}
+
+bool utf8_take(struct span *span, uint32_t *ret)
+{
+    static const uint32_t smallest[] = { 0, 0x80, 0x800, 0x10000 };
+    struct span rest = *span;
+    uint32_t value;
+    if (!span_take_uint(&rest, 1, &value) || (value >= 0x80 && value < 0xc0) || value >= 0xf8)
+        return false;
+
+    unsigned following = (value >= 0xc0) + (value >= 0xe0) + (value >= 0xf0);
+    if (following > 0)
+        value &= 0x3fU >> following;
+    for (unsigned i = 0; i < following; i++) {
+        uint32_t byte;
+        if (!span_take_uint(&rest, 1, &byte) || (byte & 0xc0) != 0x80)
+            return false;
+        value = value << 6 | (byte & 0x3f);
+    }
+    if (value < smallest[following] || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff))
+        return false;
+    *span = rest;
+    *ret = value;
+    return true;
+}
+
+bool utf8_is_valid(struct span span)
+{
+    uint32_t codepoint;
+    while (span.size > 0)
+        if (!utf8_take(&span, &codepoint))
+            return false;
+    return true;
+}
+
+bool codepoint_is_control(uint32_t codepoint)
+{
+    return codepoint < 0x20 || (codepoint >= 0x7f && codepoint <= 0x9f) ||
+           (codepoint >= 0x2028 && codepoint <= 0x202e) ||
+           (codepoint >= 0x2066 && codepoint <= 0x2069);
+}
+
+void text_append_escaped(struct buffer *out, struct span text)
+{
+    while (text.size > 0) {
+        struct span rest = text;
+        uint32_t value;
+        if (utf8_take(&rest, &value) && !codepoint_is_control(value)) {
+            buffer_append(out, text.data, text.size - rest.size);
+            text = rest;
+        } else if (span_take_uint(&text, 1, &value)) {
+            buffer_printf(out, "\\x%02x", value);
+        }
+    }
+}
+
+void text_append_repaired(struct buffer *out, struct span text)
+{
+    while (text.size > 0) {
+        struct span before = text;
+        uint32_t codepoint;
+        if (utf8_take(&text, &codepoint))
+            buffer_append(out, before.data, before.size - text.size);
+        else if (span_skip(&text, 1))
+            buffer_append_text(out, "\xef\xbf\xbd");
+    }
+}
