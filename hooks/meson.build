@@ -1,0 +1,7 @@
+hooks_sources = files(
+)
+hooks_needs = [profiles, libmnl, libsystemd]
+hooks = declare_dependency(
+    link_with: static_library('hooks', hooks_sources, dependencies: hooks_needs),
+    dependencies: hooks_needs,
+)

@@ -1,0 +1,49 @@
+/* A sandbox's network: two namespaces, the link and the firewall between them, and the gateway.
+ *
+ * The monitor calls these in order. It is pid 1 of the sandbox's pid namespace and reaps every
+ * child from its event loop, so nothing here leaves a child that it will wait for later. All of it
+ * goes with the monitor, but for what network_close removes from an engine's namespace. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "base/json.h"
+#include "profiles/profile.h"
+
+struct network;
+
+/* How the gateway's reports reach the monitor. Their text may come from the workload. */
+struct network_reporter {
+    void *context;
+    void (*audit)(void *context, const char *event, const struct json *fields);
+    void (*notice)(void *context, const char *text);
+    void (*end_sandbox)(void *context, const char *why);
+};
+
+/* Moves the caller into the outer namespace: `engine_namespace`, or a new one if that is -1. With
+ * `use_host`, or if `engine_namespace` is the caller's own, the gateway will dial from the
+ * namespace that the caller leaves. Quick: the engine is waiting for our pid. */
+MUST_CHECK int network_enter(const struct profile *profile, int engine_namespace, bool use_host,
+                             struct network **ret, struct error *err);
+
+/* Makes the inner namespace, with only its loopback, and returns a borrowed descriptor for runsc.
+ */
+MUST_CHECK int network_make_inner(struct network *network, struct error *err);
+
+/* Adds the link and loads the firewall. Runs while runsc boots, perhaps before the engine has
+ * configured the outer namespace, perhaps meanwhile. */
+MUST_CHECK int network_prepare(struct network *network, struct error *err);
+
+/* Starts the gateway, just before the workload. By now the engine has configured the outer
+ * namespace and written its files, whose paths on the host may be NULL. */
+MUST_CHECK int network_start(struct network *network, sd_event *event, const char *resolv_source,
+                             const char *hosts_source, const struct network_reporter *reporter,
+                             struct error *err);
+
+/* Ends the gateway, delivers its last reports, and adds its totals to `totals`. Takes NULL. */
+void network_close(struct network *network, struct json *totals);
+
+/* Generates a container's /etc/hosts and /etc/resolv.conf from checked fields of the engine's. */
+void network_guest_files(const struct profile *profile, const char *hostname,
+                         const char *resolv_source, const char *hosts_source,
+                         struct buffer *ret_hosts, struct buffer *ret_resolv);

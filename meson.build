@@ -1,0 +1,73 @@
+project(
+    'runmoat',
+    'c',
+    version: '0.1.0',
+    license: 'Apache-2.0',
+    meson_version: '>= 1.0',
+    default_options: [
+        'c_std=gnu17',
+        'warning_level=2',
+        'buildtype=debugoptimized',
+        'b_pie=true',
+        'b_lundef=false',
+    ],
+)
+
+cc = meson.get_compiler('c')
+libexecdir = get_option('prefix') / get_option('libexecdir') / 'runmoat'
+
+add_project_arguments(
+    '-D_GNU_SOURCE',
+    '-DRUNMOAT_VERSION="@0@"'.format(meson.project_version()),
+    '-DRUNMOAT_LIBEXECDIR="@0@"'.format(libexecdir),
+    cc.get_supported_arguments(
+        '-Wformat=2',
+        '-Wshadow',
+        '-Wstrict-prototypes',
+        '-Wmissing-prototypes',
+        '-Wvla',
+        '-Wimplicit-fallthrough',
+        '-Wno-missing-field-initializers',
+        '-Werror=implicit-function-declaration',
+        '-Werror=incompatible-pointer-types',
+        '-Werror=unused-result',
+        '-fstack-protector-strong',
+        '-fstack-clash-protection',
+        '-fcf-protection',
+        '-ftrivial-auto-var-init=zero',
+        '-ffunction-sections',
+        '-fdata-sections',
+    ),
+    language: 'c',
+)
+if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
+    add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=3', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', language: 'c')
+if get_option('fuzz')
+    add_project_arguments('-fsanitize=fuzzer-no-link,address,undefined', language: 'c')
+    add_project_arguments('-fno-sanitize-recover=all', language: 'c')
+    add_project_link_arguments('-fsanitize=address,undefined', language: 'c')
+endif
+
+top = include_directories('.')
+libcap = dependency('libcap')
+libmnl = dependency('libmnl')
+libseccomp = dependency('libseccomp')
+libsystemd = dependency('libsystemd')
+yajl = dependency('yajl')
+
+# Each layer may include only those above it.
+subdir('base')
+subdir('profiles')
+subdir('oci')
+subdir('hooks')
+subdir('shim')
+
+# Side by side, since an uninstalled runmoat looks for its helpers next to itself.
+runmoat = executable('runmoat', 'shim/main.c', dependencies: shim, install: true)
+
+if get_option('tests')
+    subdir('test/unit')
+    subdir('test/fuzz')
+endif

@@ -1,0 +1,155 @@
+/* The rewriter: a pure function from a caller's spec, a profile and facts about the host to a plan.
+ * The plan's spec is built afresh from known keys. Nothing of the caller's is edited and forwarded.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "profiles/profile.h"
+
+#define SPEC_SIZE_MAX ((size_t)4 * 1024 * 1024)
+
+/* Inside every container: a read-only directory with the launcher and its filter. */
+#define GUEST_DIRECTORY "/.runmoat"
+#define GUEST_LAUNCHER GUEST_DIRECTORY "/launcher"
+
+/* A host object that a mount names, after every link in its path was followed. */
+struct source_facts {
+    const char *path;
+    mode_t type; /* S_IFDIR, S_IFREG, S_IFSOCK... */
+    int handle;  /* pins the object, so that what is mounted is what was judged */
+};
+
+/* All that the rewriter may ask of the host. */
+struct host_facts {
+    const char *id;
+    const char *bundle;
+    const char *state_root;
+    /* The new spec's root is <stage>/rootfs, GUEST_DIRECTORY comes from <stage>/guest, and the
+     * source of plan->mounts[N] is <stage>/mounts/N. */
+    const char *stage;
+    uint64_t open_files_max; /* our own hard RLIMIT_NOFILE */
+
+    void *context;
+    int (*resolve_source)(void *context, const char *path, struct source_facts *ret);
+    /* `path` with the links of the image at `rootfs` followed, as far as it exists. */
+    int (*resolve_destination)(void *context, const char *rootfs, const char *path,
+                               const char **ret);
+    /* The home that the image's /etc/passwd gives `uid`, or NULL. */
+    const char *(*find_home)(void *context, const char *rootfs, uid_t uid);
+};
+
+enum engine {
+    ENGINE_NONE,
+    ENGINE_DOCKER,
+    ENGINE_PODMAN,
+    ENGINE_CRI
+};
+
+enum role {
+    ROLE_ALONE,
+    ROLE_POD,    /* a pod's pause container, which owns the sandbox */
+    ROLE_MEMBER, /* any other container of a pod */
+};
+
+enum mount_kind {
+    MOUNT_SCRATCH,         /* the image's directory at `destination`, made writable */
+    MOUNT_SHARED,          /* an empty directory on scratch, shared within a pod by `name` */
+    MOUNT_HOST,            /* the object that `handle` pins */
+    MOUNT_TERMINATION_LOG, /* a file on scratch, whose start is copied to `handle` at the end */
+};
+
+struct planned_mount {
+    enum mount_kind kind;
+    const char *destination; /* clean, and free of the image's links */
+    const char *name;        /* one path component */
+    int handle;
+    bool write;
+    bool sticky; /* mode 1777, like /tmp, rather than owned by the workload */
+};
+
+/* Something that the caller's spec had and the new one has not, or the reverse. */
+struct change {
+    const char *rule;    /* the pass that made it: "mounts", "env"... */
+    const char *subject; /* a destination, a variable's name... never a secret's value */
+    const char *message; /* "dropped mount /data: /home/me/data is a host path" */
+    const char *remedy;  /* "an operator can list it in mounts.allow", or NULL if nobody can */
+    bool asked;          /* the caller asked for it, as opposed to its engine's defaults */
+    struct change *next;
+};
+
+struct engine_hook {
+    const char *path;
+    const char *const *args;
+    const char *const *env;
+};
+
+struct plan {
+    struct json *spec; /* for runsc; with ROLE_MEMBER too, it has no namespaces, hooks or cgroup */
+    struct change *changes;
+    struct limits limits; /* the profile's, narrowed by the caller */
+
+    enum engine engine;
+    enum role role;
+    const char *pod_id;  /* with ROLE_MEMBER, the id of the pod's pause container */
+    const char *pod_uid; /* or NULL */
+    const char *image;   /* or NULL */
+    const char *name;    /* namespace/pod/container, or NULL */
+
+    const char *rootfs; /* the engine's, absolute and checked */
+    bool writable_root;
+    struct planned_mount *mounts; /* parents before children */
+    size_t mount_count;
+
+    const char *const *command; /* without the launcher, and with secrets masked: for the record */
+    const char *cwd;
+    const char *home;
+    uid_t uid;
+    gid_t gid;
+    bool terminal;
+    const char *hostname; /* checked; never NULL */
+
+    const char *cgroups_path; /* as the engine gave it, or NULL */
+    const char *cpuset_cpus;  /* or NULL */
+    uint64_t cpu_shares;      /* or 0 */
+
+    bool host_network;                      /* the spec has no network namespace */
+    const char *network_path;               /* the namespace to join, or NULL for a new one */
+    bool share_pids;                        /* a member names its pod's pid namespace */
+    const struct engine_hook *network_hook; /* or NULL; every other hook is dropped */
+    const char *hosts_source;               /* the engine's files on the host, or NULL */
+    const char *resolv_source;
+
+    /* What rewrite_exec needs to know of this container. Kept in its state. */
+    struct json *exec_context;
+};
+
+/* Under a profile that refuses, gives -EPERM with every reason in `err`, and still sets `ret`. */
+MUST_CHECK int rewrite_spec(struct arena *arena, const struct json *spec,
+                            const struct profile *profile, const struct host_facts *facts,
+                            struct plan *ret, struct error *err);
+
+struct exec_plan {
+    struct json *process; /* for runsc exec --process */
+    struct change *changes;
+    const char *const *command;
+    uid_t uid;
+    bool terminal;
+};
+
+/* `process` is an engine's process file. What the container was already told is not `asked` again.
+ */
+MUST_CHECK int rewrite_exec(struct arena *arena, const struct json *process,
+                            const struct profile *profile, const struct json *exec_context,
+                            struct exec_plan *ret, struct error *err);
+
+/* `resources` is a linux.resources object. Sets the cpus, memory and processes that it names in
+ * `limits`, each clamped to the profile's. */
+MUST_CHECK int rewrite_update(struct arena *arena, const struct json *resources,
+                              const struct profile *profile, struct limits *limits,
+                              struct change **ret_changes, struct error *err);
+
+/* The message with its remedy, as the user sees it after "runmoat: ". Not yet escaped. */
+const char *change_describe(struct arena *arena, const struct change *change);
+/* Appends an object for each change to `array`, for `explain --json` and the audit log. */
+void changes_to_json(const struct change *changes, struct json *array);

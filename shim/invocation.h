@@ -1,0 +1,21 @@
+/* What the global flags, which come before the verb, ask for. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "profiles/profile.h"
+
+#define DEFAULT_STATE_ROOT "/run/runmoat/containers"
+#define DEFAULT_AUDIT_LOG "/var/log/runmoat/audit.jsonl"
+
+struct invocation {
+    struct arena *arena;   /* lasts as long as the process */
+    const char *root;      /* where containers' state is kept */
+    const char *log;       /* the engine's file for our errors, or NULL */
+    const char *profile;   /* a name or a path */
+    const char *runsc;     /* NULL means the one on PATH */
+    const char *audit_log; /* an absolute path, as root is */
+    bool systemd_cgroup;
+};

@@ -1,0 +1,160 @@
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "shim/verbs/verbs.h"
+
+struct verb {
+    const char *name;
+    verb_function *run;
+    const char *usage;
+    const char *summary;
+    int failure_status; /* when runmoat itself fails; 0 means 1 */
+};
+
+static const struct verb verbs[] = {
+    { "features", verb_features, "", "Print what engines may ask of this runtime" },
+};
+
+static const struct verb *find_verb(const char *name)
+{
+    for (size_t i = 0; i < LENGTH(verbs); i++)
+        if (text_is(verbs[i].name, name))
+            return &verbs[i];
+    return NULL;
+}
+
+static int print_help(void)
+{
+    puts("Usage: runmoat [FLAGS] COMMAND [ARGUMENTS]\n\n"
+         "An OCI runtime that runs untrusted code under gVisor, within a profile's limits.\n\n"
+         "Commands (runmoat COMMAND --help shows each one's arguments):");
+    for (size_t i = 0; i < LENGTH(verbs); i++)
+        printf("  %-13s %s\n", verbs[i].name, verbs[i].summary);
+    puts("\nFlags:\n"
+         "  --profile NAME|PATH  The profile (default: NAME if run as runmoat-NAME, else default)\n"
+         "  --runsc PATH         gVisor's runtime (default: runsc on PATH)\n"
+         "  --audit-log PATH     (default: " DEFAULT_AUDIT_LOG ")\n"
+         "  --root DIR           Containers' state (default: " DEFAULT_STATE_ROOT ")\n"
+         "  --log PATH           Also append errors to this file, as JSON\n"
+         "  --systemd-cgroup     Take a bundle's cgroupsPath as slice:prefix:name\n"
+         "  --version");
+    return 0;
+}
+
+static int parse_global_flags(struct invocation *call, char ***args, bool *help, bool *version,
+                              struct error *err)
+{
+    const char *ignored;
+    const struct option_spec flags[] = {
+        { "profile", .value = &call->profile },
+        { "runsc", .value = &call->runsc },
+        { "audit-log", .value = &call->audit_log },
+        { "root", .value = &call->root },
+        { "log", .value = &call->log },
+        { "systemd-cgroup", .flag = &call->systemd_cgroup },
+        { "help", 'h', .flag = help },
+        { "version", 'v', .flag = version },
+        /* Engines pass these to runc or runsc. They change nothing here. */
+        { "debug" },
+        { "log-format", .value = &ignored },
+        { "criu", .value = &ignored },
+        { "rootless", .value = &ignored },
+        { "panic-log", .value = &ignored },
+        { 0 },
+    };
+    int r = options_parse(flags, args, err);
+    if (r < 0)
+        return r;
+
+    /* Monitors leave the working directory. */
+    FREED char *directory = getcwd(NULL, 0);
+    call->root = path_from(call->arena, directory ? directory : "/", call->root);
+    call->audit_log = path_from(call->arena, directory ? directory : "/", call->audit_log);
+    return 0;
+}
+
+static int run_verb(const struct verb *verb, const struct invocation *call, char **args,
+                    struct error *err)
+{
+    if (text_is(args[0], "--help") || text_is(args[0], "-h")) {
+        printf("Usage: runmoat %s %s\n\n%s.\n", verb->name, verb->usage, verb->summary);
+        return 0;
+    }
+    int r = verb->run(call, args, err);
+    if (r == USAGE_ERROR)
+        error_set(err, "%s (usage: runmoat %s %s)", arena_strdup(call->arena, err->text),
+                  verb->name, verb->usage);
+    return r;
+}
+
+/* Engines show the last error in --log, and people read stderr. */
+static void report(const struct invocation *call, const struct error *err)
+{
+    BUFFER(line);
+    buffer_append_text(&line, "runmoat: ");
+    text_append_escaped(&line, span_of_text(err->text));
+    fprintf(stderr, "%s\n", line.data);
+
+    CLOSED int log =
+        call->log ? open(call->log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
+    if (log < 0)
+        return;
+    BUFFER(text);
+    struct json *entry = json_new(call->arena, JSON_OBJECT);
+    json_add_string(entry, "level", "error");
+    json_add_string(entry, "msg", line.data);
+    json_add_string(entry, "time", format_timestamp(clock_wall_usec()).text);
+    json_write(&text, entry);
+    fd_write_all(log, text.data, text.size);
+}
+
+/* Otherwise the next file that we open would take a closed one's place, and get its output. */
+static void open_standard_descriptors(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            _exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 1)
+        return 1;
+    open_standard_descriptors();
+    signal(SIGCHLD, SIG_DFL);
+    umask(022);
+
+    ARENA(arena);
+    const char *named = text_after(path_name(argv[0]), "runmoat-");
+    struct invocation call = {
+        .arena = &arena,
+        .root = DEFAULT_STATE_ROOT,
+        .profile = named ? named : "default",
+        .audit_log = DEFAULT_AUDIT_LOG,
+    };
+    struct error err;
+    char **args = argv + 1;
+    bool help = false, version = false;
+    int r = parse_global_flags(&call, &args, &help, &version, &err);
+    const struct verb *verb = r < 0 ? NULL : find_verb(args[0]);
+
+    if (r >= 0 && version)
+        return puts("runmoat version " RUNMOAT_VERSION "\nspec: 1.2.0") < 0;
+    if (r >= 0 && (help || !args[0] || text_is(args[0], "help")))
+        return print_help();
+    if (verb)
+        r = run_verb(verb, &call, args + 1, &err);
+    else if (r >= 0)
+        r = fail(&err, -EINVAL, "unknown command \"%s\" (see runmoat --help)", args[0]);
+    if (r >= 0)
+        return r;
+    report(&call, &err);
+    return verb && verb->failure_status ? verb->failure_status : 1;
+}

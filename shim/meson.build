@@ -1,0 +1,9 @@
+shim_sources = files(
+    'options.c',
+    'verbs/features.c',
+)
+shim_needs = [oci, hooks]
+shim = declare_dependency(
+    link_with: static_library('shim', shim_sources, dependencies: shim_needs),
+    dependencies: shim_needs,
+)

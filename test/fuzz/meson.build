@@ -1,0 +1,14 @@
+# NAME: the layers that fuzz_NAME.c needs. Its corpus is corpus/NAME/.
+fuzz_targets = {
+    'json': base,
+}
+
+foreach name, needs : fuzz_targets
+    source = 'fuzz_' + name + '.c'
+    if get_option('fuzz')
+        executable('fuzz_' + name, source, dependencies: needs, link_args: '-fsanitize=fuzzer')
+    else
+        replay = executable('replay_' + name, source, 'replay.c', dependencies: needs)
+        test('corpus_' + name, replay, args: meson.current_source_dir() / 'corpus' / name)
+    endif
+endforeach
