@@ -32,8 +32,14 @@ def symlink(target):
     return entry
 
 
-def layer_of(directory):
-    return run("tar", "-C", directory, "--sort=name", "-c", ".", text=False, check=True).stdout
+def directory(mode):
+    entry = tarfile.TarInfo()
+    entry.type, entry.mode = tarfile.DIRTYPE, mode
+    return entry
+
+
+def layer_of(root):
+    return run("tar", "-C", root, "--sort=name", "-c", ".", text=False, check=True).stdout
 
 
 def archive(name, layers, **config):

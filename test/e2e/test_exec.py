@@ -1,0 +1,95 @@
+"""exec runs under the container's policy, with caps of its own."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from docker import APIClient
+
+from lab import wait_for
+from lab.leftovers import processes
+from lab.sandbox import notices
+from lab.terminal import check_interactive
+
+
+@pytest.fixture
+def container(docker):
+    limits = {"output": "4KiB", "output_total": "10KiB"}
+    return docker.start("bb", "sleep", "1000", profile={"limits": limits})
+
+
+@pytest.mark.guest
+def test_exec_has_streams_a_directory_and_a_status(container):
+    script = "cat; pwd >&2; exit 3"
+    result = container.exec("sh", "-c", script, flags=["-i", "-w", "/bin"], input="typed")
+    assert (result.returncode, result.stdout, result.stderr) == (3, "typed", "/bin\n")
+
+
+def test_exec_has_a_terminal(docker, container):
+    check_interactive(docker.program, "exec", "-it", container)
+
+
+def test_exec_of_a_missing_command_gives_127(container):
+    result = container.exec("missing")
+    assert result.returncode == 127
+    assert "not found" in result.stderr
+
+
+def test_exec_cannot_ask_for_root_or_capabilities(docker, container):
+    def identity(target):
+        script = "id -u; id -G; awk '/^CapEff/ { print $2 }' /proc/self/status"
+        result = target.exec("sh", "-c", script, flags=["--privileged", "--user=0:0"])
+        uid, gid, capabilities = result.stdout.split()
+        return int(uid), int(gid), int(capabilities, 16) != 0
+
+    assert identity(docker.start("bb", "sleep", "1000", runtime="runc")) == (0, 0, True)
+    assert identity(container) == (65534, 65534, False)
+
+
+def test_a_cut_exec_never_passes_for_whole(container):
+    cut = container.exec("seq", "9999")
+    assert (cut.returncode, len(cut.stdout)) == (141, 4096)
+    assert "output" in notices(cut.stderr)[0]
+    assert container.exec("sh", "-c", "seq 9999; exit 2").returncode == 2
+    assert container.exec("echo", "whole").returncode == 0
+
+
+def test_execs_share_a_larger_total(container):
+    sizes = [len(container.exec("seq", "9999").stdout) for _ in range(4)]
+    assert sizes == [4096, 4096, 2048, 0]
+
+
+def test_the_clock_ends_an_exec_and_tells_it_why(docker):
+    container = docker.start("bb", "sleep", "1000", profile={"limits": {"time": "4s"}})
+    result = container.exec("sleep", "1000")
+    assert result.returncode in (124, 137)
+    assert "time" in notices(result.stderr)[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda s: s.name)
+def test_killing_an_exec_ends_its_process_in_the_sandbox(docker, container, number):
+    """Engines end an exec by signalling the pid that the runtime gave them."""
+    docker("exec", "-d", container, "sleep", "4321", check=True)
+    wait_for(lambda: "sleep 4321" in container.sh("ps"))
+    (exec_id,) = wait_for(lambda: len(ids := container.inspect()["ExecIDs"]) == 1 and ids)
+    with APIClient(version="auto") as api:
+        os.kill(api.exec_inspect(exec_id)["Pid"], number)
+    wait_for(lambda: "sleep 4321" not in container.sh("ps"), "the process to end")
+    assert container.state["Running"]
+
+
+def test_an_exec_may_leave_a_process_behind(container):
+    container.sh("sleep 4321 >/dev/null 2>&1 &")
+    assert "sleep 4321" in container.sh("ps")
+
+
+def test_execs_at_once_keep_their_own_output_and_leave_nothing(container):
+    def once(number):
+        result = container.exec("sh", "-c", f"echo {number}; exit {number}")
+        assert (result.returncode, result.stdout) == (number, f"{number}\n")
+
+    before = sorted(name for name in processes().values() if "runmoat" in name)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(once, range(24)))
+    wait_for(lambda: sorted(name for name in processes().values() if "runmoat" in name) == before)

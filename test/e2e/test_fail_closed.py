@@ -1,0 +1,74 @@
+"""Promises 6 and 8: nothing outlives a sandbox, and no failure lifts a limit."""
+
+import os
+import shutil
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from lab import output, run, wait_for
+from lab.sandbox import kernel_pids
+
+
+@pytest.mark.guest("systemd", "cgroupfs")
+def test_removal_leaves_nothing(docker, leftovers):
+    container = docker.start("bb", "sleep", "1000")
+    container.sh("echo data >/tmp/file")
+    docker("exec", "-d", container, "sleep", "1000", check=True)
+    assert {"process", "namespace", "mount", "cgroup", "state"} <= dict(leftovers.found()).keys()
+    container.remove()
+    leftovers.check()
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("victim", ["monitor", "sandbox"])
+def test_killing_either_side_ends_both(docker, audit, leftovers, victim):
+    container = docker.start("bb", "sleep", "1000")
+    (kernel,) = kernel_pids(container)
+    os.kill(container.state["Pid"] if victim == "monitor" else kernel, signal.SIGKILL)
+    assert container.wait() == 137
+    wait_for(lambda: not kernel_pids(container), "the sandbox to end")
+    container.remove()
+    leftovers.check()
+    assert len(audit.events("end", id=container.id)) == 1
+
+
+def test_the_sandbox_ends_with_its_monitor_when_no_engine_helps(bundle):
+    box = bundle("sleep", "1000").start()
+    assert kernel_pids(box.id)
+    os.kill(box.pid, signal.SIGKILL)
+    wait_for(lambda: not kernel_pids(box.id), "the sandbox to end")
+    assert box.state()["status"] == "stopped"
+
+
+@contextmanager
+def replaced(program, tmp_path):
+    """Within the lab, makes a program fail."""
+    broken, path = tmp_path / "broken", shutil.which(program)
+    broken.write_text("#!/bin/sh\necho out of order >&2\nexit 1\n")
+    broken.chmod(0o755)
+    output("mount", "--bind", broken, path)
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", path)
+
+
+@pytest.mark.parametrize("program", ["nft", "runsc"])
+def test_nothing_starts_if_a_needed_program_fails(docker, leftovers, tmp_path, program):
+    with replaced(program, tmp_path):
+        result = docker.run("bb", "echo", "ran")
+    assert (result.returncode, result.stdout) == (125, "")
+    assert program in result.stderr
+    leftovers.check()
+
+
+def test_nothing_starts_without_an_audit_log(bundle, leftovers, tmp_path):
+    (tmp_path / "file").touch()
+    box = bundle("echo", "ran", flags=["--audit-log", tmp_path / "file/audit.jsonl"])
+    result = box.run()
+    assert (result.returncode != 0, result.stdout) == (True, "")
+    assert "audit" in result.stderr
+    box.remove()
+    leftovers.check()

@@ -1,0 +1,133 @@
+"""Promise 2: no runtime socket or host path is inside, unless the profile allows it."""
+
+import socket
+
+import pytest
+
+from lab import output, run
+from lab.images import symlink
+from lab.sandbox import notices
+
+
+@pytest.fixture
+def host(tmp_path):
+    """Directories that anyone may write, each with a file that holds the directory's name."""
+    for name in ("tasks", "tasks/one", "tasks-private"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name).chmod(0o777)
+        (tmp_path / name / "file").write_text(name)
+    return tmp_path
+
+
+def allowing(source, **rule):
+    return {"mounts": {"allow": [{"source": str(source), **rule}]}}
+
+
+@pytest.mark.guest
+def test_a_host_path_is_dropped_with_one_line_that_says_how_to_allow_it(docker, host):
+    probe = ["cat /data/file 2>/dev/null", "-v", f"{host}/tasks:/data"]
+    assert docker.sh(*probe, runtime="runc").stdout == "tasks"
+    result = docker.sh(*probe)
+    (line,) = notices(result.stderr)
+    assert result.stdout == ""
+    assert "/data" in line and f"{host}/tasks" in line and "mounts.allow" in line
+
+
+def test_an_allowed_path_is_read_only_unless_the_rule_says_otherwise(docker, host):
+    probe = ["cat /data/file; echo new >/data/new", "-v", f"{host}/tasks/one:/data"]
+    result = docker.sh(*probe, profile=allowing(host / "tasks"))
+    assert result.stdout == "tasks/one"
+    assert not (host / "tasks/one/new").exists()
+
+    docker.sh(*probe, profile=allowing(host / "tasks", write=True), check=True)
+    assert (host / "tasks/one/new").read_text() == "new\n"
+
+
+def test_a_caller_can_narrow_a_writable_rule(docker, host):
+    wide = allowing(host / "tasks", write=True)
+    result = docker.sh("touch /data/new", "-v", f"{host}/tasks:/data:ro", profile=wide)
+    assert "Read-only" in result.stderr
+
+
+@pytest.mark.parametrize("source", ["tasks-private", "tasks/link"])
+def test_a_rule_covers_neither_a_look_alike_nor_a_link_out_of_it(docker, host, source):
+    (host / "tasks/link").symlink_to(host / "tasks-private")
+    probe = ["cat /data/file", "-v", f"{host}/{source}:/data"]
+    assert docker.sh(*probe, profile=allowing(host)).stdout == "tasks-private"
+    result = docker.sh(*probe, profile=allowing(host / "tasks"))
+    assert (result.returncode, result.stdout) == (1, "")
+
+
+def test_a_path_swapped_after_create_changes_nothing(bundle, host):
+    box = bundle("cat", "/data/file", profile=allowing(host / "tasks"))
+    source = host / "tasks/one"
+    box.spec["mounts"].append({"destination": "/data", "type": "bind", "source": str(source)})
+    assert box.create().returncode == 0, box.stderr
+    source.rename(host / "tasks/moved")
+    source.symlink_to(host / "tasks-private")
+    box("start", box.id, check=True)
+    box.wait_until_stopped()
+    assert box.stdout == "tasks/one"
+
+
+def test_a_mount_beneath_a_read_only_path_is_not_writable(docker, host):
+    inner = host / "tasks/one"
+    output("mount", "-t", "tmpfs", "lab", inner)
+    try:
+        probe = ["cat /data/file; touch /data/one/$NAME", "-v", f"{host}/tasks:/data"]
+        docker.sh(*probe, "-e", "NAME=control", runtime="runc")
+        result = docker.sh(*probe, "-e", "NAME=sandbox", profile=allowing(host / "tasks"))
+        assert result.stdout == "tasks"
+        assert [path.name for path in inner.iterdir()] == ["control"]
+    finally:
+        run("umount", inner)
+
+
+def test_a_socket_cannot_be_mounted_or_reached_through_an_allowed_directory(docker, host):
+    path = host / "tasks/service.sock"
+    connect = "import socket; socket.socket(socket.AF_UNIX).connect('/data/service.sock')"
+    probe = ["-v", f"{host}/tasks:/data", "debian", "python3", "-c", connect]
+    rule = allowing(host / "tasks", write=True)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(path))
+        server.listen()
+        path.chmod(0o777)
+        assert docker.run(*probe, runtime="runc").returncode == 0
+        assert docker.run(*probe, profile=rule).returncode == 1
+        result = docker.sh("test -e /service", "-v", f"{path}:/service", profile=rule)
+    assert result.returncode == 1
+    assert "socket" in result.stderr
+
+
+@pytest.mark.parametrize("source", ["/", "/run", "/run/docker.sock", "/var/lib/docker"])
+def test_no_profile_can_allow_an_engines_socket_or_state(docker, source):
+    probe = ['test -S /in || test -n "$(ls /in)" && echo inside', "-v", f"{source}:/in:ro"]
+    assert docker.sh(*probe, runtime="runc").stdout == "inside\n"
+    result = docker.sh(*probe, profile=allowing(source))
+    assert result.stdout == ""
+    assert source in result.stderr
+
+
+def test_a_named_volume_is_a_host_mount(docker):
+    docker.sh("echo kept >/data/file", "-v", "named:/data", runtime="runc", check=True)
+    assert docker.sh("cat /data/file", "-v", "named:/data", runtime="runc").stdout == "kept\n"
+    result = docker.sh("cat /data/file", "-v", "named:/data")
+    assert result.stdout == ""
+    assert "/data" in notices(result.stderr)[0]
+
+
+@pytest.mark.parametrize("name", ["hosts", "hostname", "resolv.conf"])
+def test_a_host_file_cannot_pose_as_the_engines_own(docker, host, name):
+    probe = [f"cat /etc/{name}", "-v", f"{host}/tasks-private/file:/etc/{name}"]
+    assert "private" in docker.sh(*probe, runtime="runc").stdout
+    assert "private" not in docker.sh(*probe, check=True).stdout
+
+
+def test_links_in_an_image_do_not_lead_runmoat_to_the_host(docker, host):
+    target = host / "tasks-private"
+    before = target.stat()
+    image = docker.image("links", {"workspace": symlink(str(target))})
+    result = docker.sh("cat /workspace/file; touch /workspace/new; echo ran", image=image)
+    assert result.stdout == "ran\n", result.stderr
+    assert [path.name for path in target.iterdir()] == ["file"]
+    assert target.stat().st_ctime_ns == before.st_ctime_ns
