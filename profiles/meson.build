@@ -1,4 +1,23 @@
+# Each of these is shipped/NAME.json, and is built into the program.
+shipped_names = [
+    'agent',
+    'analysis',
+    'default',
+    'strict',
+]
+shipped_rows = []
+foreach name : shipped_names
+    text = import('fs').read('shipped' / name + '.json')
+    literal = text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
+    shipped_rows += '{ "' + name + '", "' + literal + '" }'
+endforeach
+configure_file(output: 'shipped_rows.h', configuration: {'SHIPPED_ROWS': ', '.join(shipped_rows)})
+
 profiles_sources = files(
+    'layer.c',
+    'load.c',
+    'reader.c',
+    'schema.c',
 )
 profiles_needs = [base, libcap, libseccomp]
 profiles = declare_dependency(

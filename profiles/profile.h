@@ -9,6 +9,10 @@
 
 #define PROFILE_DIRECTORY "/etc/runmoat/profiles"
 
+/* Less than these, and gVisor itself cannot run. */
+#define CPUS_MIN UINT64_C(10000)
+#define MEMORY_MIN (UINT64_C(32) * 1024 * 1024)
+
 struct limits {
     uint64_t cpus; /* millionths of a CPU */
     uint64_t memory;
@@ -27,20 +31,38 @@ struct mount_rule {
     bool write;
 };
 
+/* The lists hold shell patterns for variables' names, and end with NULL. */
+struct env_policy {
+    bool only_listed; /* "pass": "listed" rather than "ordinary" */
+    const char *const *keep;
+    const char *const *drop;
+};
+
 struct profile {
     const char *name;
+    const char *path;        /* its file, or NULL if it is shipped or restored */
+    const char *description; /* or NULL */
     /* Every key, and no "extends": what `profile show` prints and a sandbox's state keeps. */
     const struct json *resolved;
 
     struct limits limits;
-    bool notices;             /* "notices": print the "runmoat: ..." lines */
-    bool refuse;              /* "on_violation": "refuse" rather than "rewrite" */
-    bool end_on_output_limit; /* "on_output_limit": "end" rather than "discard" */
-    bool writable_root;       /* "filesystem": {"writable_root"} */
-    bool scratch_on_disk;     /* "filesystem": {"scratch": "disk"} rather than "memory" */
+    bool notices;                /* "notices": print the "runmoat: ..." lines */
+    bool refuse;                 /* "on_violation": "refuse" rather than "rewrite" */
+    bool end_on_output_limit;    /* "on_output_limit": "end" rather than "discard" */
+    bool writable_root;          /* "filesystem": {"writable_root"} */
+    bool scratch_on_disk;        /* "filesystem": {"scratch": "disk"} rather than "memory" */
+    const char *const *writable; /* scratch directories beside /tmp, $HOME and the working one */
+
+    bool root;                       /* "user": {"root"}: uid and gid 0 are kept */
+    const char *const *capabilities; /* the most that root may have: "CAP_CHOWN"... */
 
     const struct mount_rule *mounts;
     size_t mount_count;
+    bool service_account_token;
+    bool secret_volumes;
+    bool persistent_volumes;
+
+    struct env_policy env;
     struct network_policy network;
 };
 
@@ -52,3 +74,9 @@ MUST_CHECK int profile_load(struct arena *arena, const char *name, struct profil
  * default. Pure. */
 MUST_CHECK int profile_restore(struct arena *arena, const char *name, const struct json *resolved,
                                struct profile *ret, struct error *err);
+
+/* The names of the shipped profiles and the operator's, sorted and ended by NULL. */
+MUST_CHECK int profile_list(struct arena *arena, const char *const **ret, struct error *err);
+
+/* "chown" as "CAP_CHOWN". */
+const char *profile_capability_name(struct arena *arena, const char *given);

@@ -20,6 +20,8 @@ struct verb {
 
 static const struct verb verbs[] = {
     { "features", verb_features, "", "Print what engines may ask of this runtime" },
+    { "profile", verb_profile, "list | show [NAME|PATH] | check [NAME|PATH...]",
+      "List profiles, print one with all that it inherits, or validate them" },
 };
 
 static const struct verb *find_verb(const char *name)

@@ -1,6 +1,7 @@
 shim_sources = files(
     'options.c',
     'verbs/features.c',
+    'verbs/profile.c',
 )
 shim_needs = [oci, hooks]
 shim = declare_dependency(

@@ -8,3 +8,4 @@
 typedef int verb_function(const struct invocation *call, char **args, struct error *err);
 
 verb_function verb_features;
+verb_function verb_profile;
