@@ -1,4 +1,8 @@
 hooks_sources = files(
+    'network/firewall.c',
+    'network/link.c',
+    'network/netlink.c',
+    'network/network.c',
 )
 hooks_needs = [profiles, libmnl, libsystemd]
 hooks = declare_dependency(
