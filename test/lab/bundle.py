@@ -7,6 +7,9 @@ from pathlib import Path
 from lab import BUSYBOX_ROOT, RUNMOAT, images, profiles
 from lab.process import output, run, wait_for
 
+CRI_TYPE = "io.kubernetes.cri.container-type"
+CRI_SANDBOX = "io.kubernetes.cri.sandbox-id"
+
 
 def spec(*args):
     """A minimal config.json, as a dictionary."""
@@ -48,6 +51,19 @@ class Bundle:
     def save(self):
         data = self.spec if isinstance(self.spec, bytes) else json.dumps(self.spec).encode()
         (self.path / "config.json").write_bytes(data)
+
+    def as_pod(self):
+        """Marks it as a pod's pause container, as containerd's CRI plugin does."""
+        self.spec["annotations"] = {CRI_TYPE: "sandbox", CRI_SANDBOX: self.id}
+        return self
+
+    def joining(self, pod_id, pod_pid):
+        """Marks it as another container of that pod."""
+        self.spec["annotations"] = {CRI_TYPE: "container", CRI_SANDBOX: pod_id}
+        for namespace in self.spec["linux"]["namespaces"]:
+            if name := {"network": "net", "ipc": "ipc", "uts": "uts"}.get(namespace["type"]):
+                namespace["path"] = f"/proc/{pod_pid}/ns/{name}"
+        return self
 
     def __call__(self, *args, **options):
         """Calls the runtime with this bundle's global flags."""

@@ -60,6 +60,14 @@ def container(script, name="main", **fields):
     return {"name": name, "image": IMAGE, "command": ["sh", "-c", script], **fields}
 
 
+def mounted(**paths):
+    return [{"name": name, "mountPath": path} for name, path in paths.items()]
+
+
+def shared_volume():
+    return {"name": "shared", "emptyDir": {}}
+
+
 class Pod:
     def __init__(self, kube, name):
         self.kube, self.name = kube, name
@@ -72,6 +80,9 @@ class Pod:
         status = self.get()["status"]
         statuses = status.get("containerStatuses", []) + status.get("initContainerStatuses", [])
         return next((one for one in statuses if one["name"] == name), {})
+
+    def container_id(self, name="main"):
+        return self.status(name)["containerID"].removeprefix("containerd://")
 
     def wait_until(self, condition):
         return wait_for(condition, lambda: self.kube("describe", "pod", self.name).stdout)

@@ -16,6 +16,7 @@ CONFIGURATION = f"""
 # Podman would raise these, which the lab may lack the right to do.
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 log_driver = "k8s-file"
+init_path = "/usr/bin/tini-static"
 seccomp_profile = "{HOME}/usr/share/containers/seccomp.json"
 [network]
 network_backend = "cni"

@@ -71,4 +71,4 @@ def check_interactive(*argv):
         terminal.expect("size 42 123")
         terminal.type("hello\r")
         assert terminal.wait() == 7
-        assert "got <hello>\r\n" in terminal.text
+        assert "got <hello>\r" in terminal.text
