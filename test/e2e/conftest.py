@@ -50,15 +50,31 @@ def engine_of(item):
     return next((name for name in ENGINES if name in item.fixturenames), None)
 
 
+def version_of(item):
+    return item.callspec.params.get(engine_of(item), "") if hasattr(item, "callspec") else ""
+
+
+def lane_of(item):
+    """A full run puts each lane in a lab of its own, side by side."""
+    if engine_of(item) == "guest":
+        return "guest"
+    return "new" if version_of(item) in ("28", "2.1") else "old"
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """Groups the tests by engine, so that each engine starts once."""
 
     def order(item):
-        engine = engine_of(item)
-        version = item.callspec.params.get(engine, "") if hasattr(item, "callspec") else ""
-        return [None, *ENGINES].index(engine), version, item.path, item.location[1]
+        return (
+            [None, *ENGINES].index(engine_of(item)),
+            version_of(item),
+            item.path,
+            item.location[1],
+        )
 
+    if lane := os.environ.get("RUNMOAT_LANE"):
+        items[:] = [item for item in items if lane_of(item) == lane]
     items.sort(key=order)
 
 

@@ -4,6 +4,7 @@ import os
 
 from lab import wait_for
 from lab.containerd import IMAGE
+from lab.sandbox import HOG
 from lab.terminal import check_interactive
 
 
@@ -34,9 +35,20 @@ def test_a_task_survives_a_restart_of_containerd(ctr, leftovers):
     execute("touch", "/tmp/kept")
     ctr.daemon.kill()
     ctr.start_daemon()
+    for verb, status in [("pause", "PAUSED"), ("resume", "RUNNING")]:
+        ctr("tasks", verb, "task", check=True)
+        assert status in ctr("tasks", "list").stdout
     assert execute("ls", "/tmp") == "kept\n"
     ctr("tasks", "kill", "--signal=KILL", "task", check=True)
     wait_for(lambda: "STOPPED" in ctr("tasks", "list").stdout)
     assert "137" in ctr("tasks", "delete", "task").stderr.splitlines()[-1]
     ctr("containers", "delete", "task", check=True)
     leftovers.check()
+
+
+def test_the_clock_the_cap_and_the_memory_limit_hold(ctr, audit):
+    limits = ["--annotation=runmoat.time=1s", "--annotation=runmoat.output=1KiB"]
+    result = ctr.run(*limits, script="yes")
+    assert (result.returncode, len(result.stdout)) == (124, 1024)
+    assert ctr.run(f"--memory-limit={128 << 20}", script=HOG).returncode == 137
+    assert [event["reason"] for event in audit.events("end")] == ["timeout", "oom"]

@@ -23,7 +23,6 @@ def allowing(source, **rule):
     return {"mounts": {"allow": [{"source": str(source), **rule}]}}
 
 
-@pytest.mark.guest
 def test_a_host_path_is_dropped_with_one_line_that_says_how_to_allow_it(docker, host):
     probe = ["cat /data/file 2>/dev/null", "-v", f"{host}/tasks:/data"]
     assert docker.sh(*probe, runtime="runc").stdout == "tasks"

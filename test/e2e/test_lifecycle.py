@@ -92,12 +92,13 @@ def test_health_checks_see_both_outcomes(docker):
     wait_for(lambda: container.state["Health"]["Status"] == "healthy")
 
 
-@pytest.mark.guest("systemd", "cgroupfs")
+@pytest.mark.guest
 def test_pause_stops_the_workload_and_unpause_resumes_it(docker):
     def count(container):
         return len(container.logs().stdout.split())
 
-    container, clock = (docker.start("bb", "sh", "-c", COUNTER) for _ in range(2))
+    container = docker.start("bb", "sh", "-c", COUNTER)
+    clock = docker.start("bb", "sh", "-c", COUNTER, runtime="runc")
     docker("pause", container, check=True)
     paused_at, now = count(container), count(clock)
     wait_for(lambda: count(clock) > now + 10)

@@ -3,11 +3,9 @@
 import pytest
 
 from lab import wait_for
-from lab.sandbox import cpu_limit, kernel_pids, memory_limit, notices
+from lab.sandbox import HOG, cpu_limit, kernel_pids, memory_limit, notices
 
 MIB, GIB = 1 << 20, 1 << 30
-# dd holds one block in memory.
-HOG = "dd if=/dev/zero of=/dev/null bs=300M count=1 status=none"
 FORK_300 = """
 import os, signal
 for count in range(300):
@@ -25,7 +23,6 @@ def limits_of(container):
     return cpu_limit(pid), memory_limit(pid)
 
 
-@pytest.mark.guest("systemd", "cgroupfs")
 def test_a_caller_can_lower_cpu_and_memory_but_not_raise_them(docker):
     assert limits_of(docker.start("bb", "sleep", "1000")) == (1, 2 * GIB)
     lower = docker.start("--cpus=0.5", "-m", "256m", "bb", "sleep", "1000")
@@ -38,6 +35,7 @@ def test_a_caller_can_lower_cpu_and_memory_but_not_raise_them(docker):
 @pytest.mark.guest("systemd", "cgroupfs")
 def test_update_is_clamped_too(docker):
     container = docker.start("bb", "sleep", "1000")
+    assert limits_of(container) == (1, 2 * GIB)
     docker("update", "--cpus=0.5", "-m", "512m", "--memory-swap=512m", container, check=True)
     assert limits_of(container) == (0.5, 512 * MIB)
     docker("update", "--cpus=2", "-m", "8g", "--memory-swap=8g", container, check=True)
@@ -46,7 +44,7 @@ def test_update_is_clamped_too(docker):
 
 @pytest.mark.guest("systemd", "cgroupfs")
 def test_out_of_memory_is_reported_as_such(docker, audit, leftovers):
-    assert docker.sh(HOG).returncode == 0
+    assert docker.sh(HOG, runtime="runc").returncode == 0
     container = docker.start("bb", "sh", "-c", HOG, profile={"limits": {"memory": "128MiB"}})
     assert container.wait() == 137
     assert audit.wait("end", id=container.id)["reason"] == "oom"
@@ -78,7 +76,7 @@ def test_the_clock_ends_a_loop_that_ignores_signals(docker, audit):
     assert result.returncode == 124
     assert "time" in notices(result.stderr)[0]
     assert audit.wait("end")["reason"] == "timeout"
-    assert docker.sh("sleep 1.5").returncode == 0
+    assert docker.sh("sleep 1.5", runtime="runc").returncode == 0
 
 
 def test_the_clock_ends_a_paused_container(docker, leftovers):

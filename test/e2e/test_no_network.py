@@ -35,7 +35,6 @@ def test_a_connection_fails_at_once(docker, server, network):
     assert docker.run(*command).stdout == "refused\n"
 
 
-@pytest.mark.guest
 @pytest.mark.parametrize("network", ["bridge", "host", "none"])
 def test_loopback_and_the_sandboxs_own_name_work(docker, network):
     script = """

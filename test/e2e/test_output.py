@@ -15,7 +15,6 @@ CAPPED = {"limits": {"output": "4KiB"}}
 NUMBERS = "".join(f"{n}\n" for n in range(1, 100001))
 
 
-@pytest.mark.guest
 def test_bytes_pass_unchanged_through_stdin_and_both_outputs(docker):
     data = random.Random(0).randbytes(1 << 20)
     result = docker.sh("cat >/tmp/in; cat /tmp/in; cat /tmp/in >&2", "-i", input=data, text=False)

@@ -8,10 +8,9 @@ import pytest
 
 from lab import wait_for
 from lab.kube import container, mounted, shared_volume
-from lab.sandbox import cpu_limit, kernel_pids, memory_limit
+from lab.sandbox import HOG, cpu_limit, kernel_pids, memory_limit
 
 MIB = 1 << 20
-HOG = "dd if=/dev/zero of=/dev/null bs=400M count=1 status=none"
 
 READ_VOLUMES = """
 for path in /v/*; do

@@ -1,6 +1,7 @@
 """Rootful Podman."""
 
 from lab import wait_for
+from lab.sandbox import HOG
 from lab.terminal import check_interactive
 
 
@@ -43,8 +44,8 @@ def test_exec_pause_restart_and_stop(podman, leftovers):
 
 
 def test_the_clock_the_cap_and_the_memory_limit_hold(podman, audit):
-    result = podman.run("bb", "yes", profile={"limits": {"time": "1s", "output": "1KiB"}})
+    limits = ["--annotation=runmoat.time=1s", "--annotation=runmoat.output=1KiB"]
+    result = podman.run(*limits, "bb", "yes")
     assert (result.returncode, len(result.stdout)) == (124, 1024)
-    hog = "dd if=/dev/zero of=/dev/null bs=300M count=1"
-    assert podman.sh(hog, "-m", "128m").returncode == 137
+    assert podman.sh(HOG, "-m", "128m").returncode == 137
     assert [event["reason"] for event in audit.events("end")] == ["timeout", "oom"]

@@ -34,7 +34,7 @@ int main(void) { printf("%d", geteuid()); }' | gcc -xc -o /tmp/euid - && chmod 4
 """
 
 
-@pytest.mark.guest("systemd", "cgroupfs")
+@pytest.mark.guest
 def test_a_caller_who_asks_for_everything_gets_nothing(docker, tmp_path):
     flags = [
         *("--privileged", "--network=host", "--pid=host", "--ipc=host", "--group-add=6"),

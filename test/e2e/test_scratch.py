@@ -13,7 +13,6 @@ def image(docker):
     return docker.image("seeded", files, WorkingDir="/app", Volumes={"/data": {}})
 
 
-@pytest.mark.guest
 def test_the_usual_directories_are_writable_and_keep_the_images_files(docker, image):
     script = """
         for d in /tmp /workspace /dev/shm "$HOME" . /data; do echo x >"$d/new" || exit; done

@@ -1,7 +1,5 @@
 """Promise 3: no credential is inside, and none is in what runmoat writes."""
 
-import pytest
-
 # Put together here so that secret scanners do not trip over this file.
 SECRETS = {
     "AWS_SECRET_ACCESS_KEY": "hunter2-aws",
@@ -38,7 +36,6 @@ def test_secrets_are_dropped_by_name_and_by_shape_and_the_rest_stay(docker, audi
         assert name in result.stderr and name in audit.text()
 
 
-@pytest.mark.guest
 def test_exec_brings_no_secret_back(docker):
     def seen(runtime):
         container = docker.start("-e", "API_TOKEN=hunter2", "bb", "sleep", "1000", runtime=runtime)

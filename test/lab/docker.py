@@ -174,19 +174,19 @@ class SystemDocker(Client):
         self.original = self.CONFIG.read_bytes() if self.CONFIG.exists() else None
         driver = f"native.cgroupdriver={self.cgroup_driver}"
         self.CONFIG.write_text(json.dumps({"runtimes": runtimes(), "exec-opts": [driver]}))
-        self._restart()
-        self.image("bb")
+        self._apply()
+        wait_for(lambda: "runmoat" in self.output("info", "--format={{.Runtimes}}"))
         return self
 
     def __exit__(self, *_):
         self.CONFIG.unlink()
         if self.original is not None:
             self.CONFIG.write_bytes(self.original)
-        self._restart()
+        self._apply()
 
-    def _restart(self):
-        output("systemctl", "reset-failed", "docker")  # Clears the limit on restarts.
-        output("systemctl", "restart", "docker")
+    def _apply(self):
+        """A restart is slow under emulation, and only a change of cgroup driver needs one."""
+        output("systemctl", "reload" if self.cgroup_driver == "systemd" else "restart", "docker")
 
 
 def _listening():

@@ -65,7 +65,9 @@ class Guest:
         """Runs end-to-end tests in the guest against this build, and takes it out again."""
         programs = [path for path in BUILD.glob("runmoat*") if path.is_file()]
         self.put(*programs, into="/opt/lab/build")
-        self.put(REPO / "test", REPO / "profiles", into="/opt/lab")
+        self.put(
+            *(REPO / "test" / name for name in ("e2e", "lab", "pytest.ini")), into="/opt/lab/test"
+        )
         script = """
             trap 'rm -rf /opt/lab /usr/local/bin/* /etc/runmoat/profiles/test?.json' EXIT
             ln -s /usr/bin/runsc /usr/local/bin/bare-runsc

@@ -9,6 +9,9 @@ from lab import leftovers
 CGROUPS = Path("/sys/fs/cgroup")
 UNIFIED = (CGROUPS / "cgroup.controllers").exists()
 
+# Needs 300 MiB of memory, since dd holds one block at a time.
+HOG = "dd if=/dev/zero of=/dev/null bs=300M count=1 status=none"
+
 
 def notices(stderr):
     """The lines that runmoat added to a container's output."""
