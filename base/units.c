@@ -167,3 +167,10 @@ struct formatted format_millionths(uint64_t millionths)
     result.text[result.text[end - 1] == '.' ? end - 1 : end] = '\0';
     return result;
 }
+
+struct formatted format_count(uint64_t value)
+{
+    struct formatted result;
+    snprintf(result.text, sizeof(result.text), "%" PRIu64, value);
+    return result;
+}

@@ -26,6 +26,7 @@ MUST_CHECK bool parse_duration(const char *text, uint64_t *ret_usec);
 struct formatted {
     char text[32];
 };
+struct formatted format_count(uint64_t value);
 struct formatted format_size(uint64_t bytes);
 struct formatted format_duration(uint64_t usec);
 struct formatted format_millionths(uint64_t millionths);

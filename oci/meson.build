@@ -1,4 +1,19 @@
 oci_sources = files(
+    'changes.c',
+    'engine.c',
+    'env.c',
+    'host_paths.c',
+    'isolation.c',
+    'kubelet.c',
+    'layout.c',
+    'limits.c',
+    'mounts.c',
+    'process.c',
+    'rewrite.c',
+    'schema.c',
+    'secret_names.c',
+    'secrets.c',
+    'tables.c',
 )
 oci_needs = [profiles]
 oci = declare_dependency(

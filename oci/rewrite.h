@@ -18,6 +18,8 @@ struct source_facts {
     const char *path;
     mode_t type; /* S_IFDIR, S_IFREG, S_IFSOCK... */
     int handle;  /* pins the object, so that what is mounted is what was judged */
+    uint64_t mount_id;
+    bool mount_root; /* something is mounted at exactly this path */
 };
 
 /* All that the rewriter may ask of the host. */
@@ -37,6 +39,13 @@ struct host_facts {
                                const char **ret);
     /* The home that the image's /etc/passwd gives `uid`, or NULL. */
     const char *(*find_home)(void *context, const char *rootfs, uid_t uid);
+    /* Whether the image's /etc/group lists the user `uid` as a member of `gid`. */
+    bool (*in_image_group)(void *context, const char *rootfs, uid_t uid, gid_t gid);
+    /* Like resolve_source, but pins nothing. */
+    int (*inspect)(void *context, const char *path, struct source_facts *ret);
+    /* "/DEVICE/PATH" within its filesystem, which is the same through any bind mount, or NULL. */
+    const char *(*locate)(void *context, const struct source_facts *source);
+    bool (*is_host_network)(void *context, const char *namespace_path);
 };
 
 enum engine {
@@ -63,9 +72,13 @@ struct planned_mount {
     enum mount_kind kind;
     const char *destination; /* clean, and free of the image's links */
     const char *name;        /* one path component */
+    const char *source;      /* with MOUNT_HOST, where the handle was found */
     int handle;
     bool write;
     bool sticky; /* mode 1777, like /tmp, rather than owned by the workload */
+    /* The spec binds it from <stage>/mounts/N. False only for a MOUNT_SCRATCH that is writable
+     * already, whose directory must still be made and owned. */
+    bool bound;
 };
 
 /* Something that the caller's spec had and the new one has not, or the reverse. */
@@ -97,6 +110,7 @@ struct plan {
     const char *name;    /* namespace/pod/container, or NULL */
 
     const char *rootfs; /* the engine's, absolute and checked */
+    int rootfs_handle;
     bool writable_root;
     struct planned_mount *mounts; /* parents before children */
     size_t mount_count;

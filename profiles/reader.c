@@ -1,9 +1,7 @@
 #include "profiles/reader.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -167,13 +165,6 @@ struct quantity {
     struct formatted (*format)(uint64_t value);
     const char *example;
 };
-
-static struct formatted format_count(uint64_t value)
-{
-    struct formatted result;
-    snprintf(result.text, sizeof(result.text), "%" PRIu64, value);
-    return result;
-}
 
 /* Takes a number or a string, since templates often quote numbers. */
 static int read_quantity(const struct reader *reader, const struct field *field,

@@ -25,5 +25,9 @@ MUST_CHECK int bundle_from_spec(const struct invocation *call, const struct prof
                                 const char *id, const char *path, const struct json *spec,
                                 struct bundle *ret, struct error *err);
 
+/* Like bundle_load, for a container that has no id yet. */
+MUST_CHECK int bundle_preview(const struct invocation *call, const struct profile *profile,
+                              const char *path, struct bundle *ret, struct error *err);
+
 /* Closes every descriptor that it holds. */
 void bundle_close(struct bundle *bundle);

@@ -20,6 +20,8 @@ struct verb {
 
 static const struct verb verbs[] = {
     { "features", verb_features, "", "Print what engines may ask of this runtime" },
+    { "rewrite", verb_rewrite, "BUNDLE", "Print the config.json that runsc would get" },
+    { "explain", verb_explain, "BUNDLE [--json]", "Print what the profile changes in a bundle" },
     { "profile", verb_profile, "list | show [NAME|PATH] | check [NAME|PATH...]",
       "List profiles, print one with all that it inherits, or validate them" },
 };

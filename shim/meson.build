@@ -1,7 +1,11 @@
 shim_sources = files(
+    'bundle.c',
+    'facts.c',
     'options.c',
     'verbs/features.c',
     'verbs/profile.c',
+    'verbs/rewrite.c',
+    'verbs/explain.c',
 )
 shim_needs = [oci, hooks]
 shim = declare_dependency(

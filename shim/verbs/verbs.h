@@ -9,3 +9,5 @@ typedef int verb_function(const struct invocation *call, char **args, struct err
 
 verb_function verb_features;
 verb_function verb_profile;
+verb_function verb_rewrite;
+verb_function verb_explain;

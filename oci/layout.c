@@ -1,0 +1,255 @@
+/* Where mounts may go, which directories are scratch, and the new spec's list of mounts.
+ *
+ * runsc follows links in a destination. So each is resolved here, in the image, and none may lie
+ * in another mount whose links could lead it elsewhere, such as over the launcher. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "oci/mounts.h"
+#include "oci/secrets.h"
+
+#define DEFAULT_HOME "/home/sandbox"
+
+void drop_mount(struct rewrite *rw, const char *shown, const char *remedy, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    const char *reason = arena_vprintf(rw->arena, format, args);
+    va_end(args);
+    note(rw, ASKED, shown, remedy, "dropped mount %s: %s", shown, reason);
+}
+
+static bool is_reserved(const char *path)
+{
+    if (text_is(path, "/dev/shm") || text_is(path, "/dev/termination-log"))
+        return false;
+    return text_is(path, "/") || path_within(path, GUEST_DIRECTORY) || path_within(path, "/proc") ||
+           path_within(path, "/sys") || path_within(path, "/dev");
+}
+
+const char *check_destination(const struct rewrite *rw, const char *path, const char **ret)
+{
+    *ret = path;
+    if (is_reserved(path))
+        return "nothing can be mounted there";
+    /* The sandbox's /dev is not the image's. */
+    if (path_within(path, "/dev"))
+        return NULL;
+    int r = rw->facts->resolve_destination(rw->facts->context, rw->plan.rootfs, path, ret);
+    if (r < 0)
+        return arena_printf(rw->arena, "it cannot be followed in the image: %s", error_describe(r));
+    if (!utf8_is_valid(span_of_text(*ret)))
+        return "the image links it to a name that is not UTF-8";
+    if (is_reserved(*ret))
+        return arena_printf(rw->arena, "the image links it to %s, where nothing can be mounted",
+                            *ret);
+    return NULL;
+}
+
+static struct planned_mount *find_planned(const struct rewrite *rw, const char *destination)
+{
+    for (size_t i = 0; i < rw->plan.mount_count; i++)
+        if (text_is(rw->plan.mounts[i].destination, destination))
+            return &rw->plan.mounts[i];
+    return NULL;
+}
+
+/* One past the limit is kept, for pass_layout to refuse. */
+void plan_mount(struct rewrite *rw, struct planned_mount mount)
+{
+    if (!rw->plan.mounts)
+        rw->plan.mounts = arena_array(rw->arena, MOUNTS_MAX + 1, sizeof(mount));
+    struct planned_mount *earlier = find_planned(rw, mount.destination);
+    if (earlier)
+        *earlier = mount;
+    else if (rw->plan.mount_count <= MOUNTS_MAX)
+        rw->plan.mounts[rw->plan.mount_count++] = mount;
+}
+
+static bool can_be_directory(const struct rewrite *rw, const char *destination)
+{
+    struct source_facts found;
+    const char *path = arena_printf(rw->arena, "%s%s", rw->plan.rootfs, destination);
+    return !path_within(destination, "/dev") &&
+           (rw->facts->inspect(rw->facts->context, path, &found) < 0 || found.type == S_IFDIR);
+}
+
+void plan_scratch(struct rewrite *rw, const char *shown, const char *destination, bool sticky)
+{
+    if (!can_be_directory(rw, destination)) {
+        drop_mount(rw, shown, NULL, "%s is not a directory of the image", destination);
+        return;
+    }
+    note(rw, BY_DEFAULT, shown, NULL, "put %s on scratch", shown);
+    plan_mount(rw, (struct planned_mount){ MOUNT_SCRATCH, destination, .handle = -1, .write = true,
+                                           .sticky = sticky || text_is(shown, "/tmp") });
+}
+
+/* The closest mount above `destination`, or NULL. */
+static const struct planned_mount *find_parent(const struct planned_mount *mounts, size_t count,
+                                               const char *destination)
+{
+    const struct planned_mount *parent = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const char *rest = path_within(destination, mounts[i].destination);
+        if (rest && rest[0] && (!parent || path_within(mounts[i].destination, parent->destination)))
+            parent = &mounts[i];
+    }
+    return parent;
+}
+
+/* Makes `path` scratch, unless a mount of the caller's is there. False if it can be neither. */
+static bool provide(struct rewrite *rw, const char *path, bool sticky)
+{
+    const char *destination;
+    if (check_destination(rw, path, &destination))
+        return false;
+    const struct planned_mount *parent =
+        find_parent(rw->plan.mounts, rw->plan.mount_count, destination);
+    if (find_planned(rw, destination) || (parent && parent->kind != MOUNT_SCRATCH))
+        return true;
+    if (!can_be_directory(rw, destination))
+        return false;
+    plan_scratch(rw, path, destination, sticky);
+    return true;
+}
+
+static bool provide_home(struct rewrite *rw, const char *home)
+{
+    /* System accounts have such homes, and mean that they have none. */
+    static const char *const placeholders[] = { "/nonexistent", "/bin",      "/sbin",
+                                                "/usr/bin",     "/usr/sbin", NULL };
+    if (!home || home[0] != '/' || !utf8_is_valid(span_of_text(home)) ||
+        secret_kind(span_of_text(home)))
+        return false;
+    rw->plan.home = path_clean(rw->arena, home);
+    return !text_in(rw->plan.home, placeholders) && provide(rw, rw->plan.home, false);
+}
+
+static void choose_home(struct rewrite *rw)
+{
+    if (provide_home(rw, caller_variable(rw, "HOME")))
+        return;
+    bool kept = json_get_uint(json_get(rw->process, "user"), "uid", 0) == rw->plan.uid;
+    if (kept &&
+        provide_home(rw, rw->facts->find_home(rw->facts->context, rw->plan.rootfs, rw->plan.uid)))
+        return;
+    if (!provide_home(rw, DEFAULT_HOME))
+        rw->plan.home = "/tmp";
+}
+
+int pass_scratch(struct rewrite *rw)
+{
+    if (rw->plan.role == ROLE_POD) {
+        rw->plan.home = "/";
+        return 0;
+    }
+    if (!find_planned(rw, "/dev/shm"))
+        plan_mount(rw, (struct planned_mount){ MOUNT_SHARED, "/dev/shm", "shm", .handle = -1,
+                                               .write = true, .sticky = true });
+    if (!provide(rw, "/tmp", true))
+        return fail(rw->err, -EINVAL,
+                    "the image's /tmp is not a directory that can be made writable");
+    for (const char *const *path = rw->profile->writable; *path; path++)
+        provide(rw, *path, text_ends_with(*path, "/tmp"));
+    choose_home(rw);
+    provide(rw, rw->plan.cwd, false);
+    return 0;
+}
+
+static bool sandboxes_can_write(const struct profile *profile, const char *path)
+{
+    for (size_t i = 0; i < profile->mount_count; i++) {
+        const struct mount_rule *rule = &profile->mounts[i];
+        if (rule->write && (path_within(path, rule->source) || path_within(rule->source, path)))
+            return true;
+    }
+    /* Of a pod's volumes, only a persistent one can be written from elsewhere. */
+    return profile->persistent_volumes && !find_mount_rule(profile, path);
+}
+
+/* Scratch holds only the image's own files until the container starts. Any other parent must have
+ * the mount point already, with no link on the way and no sandbox that could make one. */
+static bool is_safe_within(const struct rewrite *rw, const struct planned_mount *parent,
+                           const char *destination)
+{
+    if (parent->kind == MOUNT_SCRATCH)
+        return true;
+    if (parent->kind != MOUNT_HOST || sandboxes_can_write(rw->profile, parent->source))
+        return false;
+    const char *path =
+        path_from(rw->arena, parent->source, path_within(destination, parent->destination));
+    struct source_facts found;
+    return rw->facts->inspect(rw->facts->context, path, &found) >= 0 && text_is(found.path, path);
+}
+
+static void add_mount(struct json *mounts, const char *destination, const char *type,
+                      const char *source, bool write)
+{
+    struct json *mount = json_add_object(mounts, NULL);
+    json_add_string(mount, "destination", destination);
+    json_add_string(mount, "type", type);
+    json_add_string(mount, "source", source);
+    struct json *options = json_add_array(mount, "options");
+    if (text_is(type, "bind"))
+        json_add_string(options, NULL, "bind");
+    json_add_string(options, NULL, write ? "rw" : "ro");
+    json_add_string(options, NULL, "nosuid");
+}
+
+static void emit_mounts(struct rewrite *rw)
+{
+    struct json *mounts = json_add_array(rw->plan.spec, "mounts");
+    add_mount(mounts, "/proc", "proc", "proc", true);
+    add_mount(mounts, "/sys", "sysfs", "sysfs", false);
+    /* runsc gives /dev no size. Only root could fill it, and a mount point must be made in it. */
+    add_mount(mounts, "/dev", "tmpfs", "tmpfs", find_planned(rw, "/dev/termination-log"));
+    add_mount(mounts, GUEST_DIRECTORY, "bind",
+              arena_printf(rw->arena, "%s/guest", rw->facts->stage), false);
+    const char *tmp;
+    if (rw->plan.role == ROLE_POD && !check_destination(rw, "/tmp", &tmp) && text_is(tmp, "/tmp"))
+        add_mount(mounts, "/tmp", "tmpfs", "tmpfs", false);
+    for (size_t i = 0; i < rw->plan.mount_count; i++) {
+        const struct planned_mount *mount = &rw->plan.mounts[i];
+        if (mount->bound)
+            add_mount(mounts, mount->destination, "bind",
+                      arena_printf(rw->arena, "%s/mounts/%zu", rw->facts->stage, i), mount->write);
+    }
+}
+
+static int compare_destinations(const void *a, const void *b)
+{
+    return strcmp(((const struct planned_mount *)a)->destination,
+                  ((const struct planned_mount *)b)->destination);
+}
+
+int pass_layout(struct rewrite *rw)
+{
+    struct plan *plan = &rw->plan;
+    if (plan->mount_count > MOUNTS_MAX)
+        return fail(rw->err, -E2BIG, "the container would have more than %d mounts", MOUNTS_MAX);
+    if (plan->mount_count > 0)
+        qsort(plan->mounts, plan->mount_count, sizeof(*plan->mounts), compare_destinations);
+
+    size_t kept = 0;
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        struct planned_mount mount = plan->mounts[i];
+        const struct planned_mount *parent = find_parent(plan->mounts, kept, mount.destination);
+        if (parent && !is_safe_within(rw, parent, mount.destination)) {
+            drop_mount(rw, mount.destination, NULL,
+                       "it is inside the mount %s, where a link could lead it elsewhere",
+                       parent->destination);
+            continue;
+        }
+        /* Unless the spec names /tmp, runsc puts a tmpfs of no fixed size there. */
+        bool writable = parent ? parent->kind == MOUNT_SCRATCH : plan->writable_root;
+        mount.bound =
+            mount.kind != MOUNT_SCRATCH || !writable || text_is(mount.destination, "/tmp");
+        plan->mounts[kept++] = mount;
+    }
+    plan->mount_count = kept;
+    emit_mounts(rw);
+    return 0;
+}

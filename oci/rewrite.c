@@ -1,0 +1,162 @@
+/* The passes, in order. A later one may rely on what an earlier one put in the plan. */
+#include "oci/rewrite.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "oci/pass.h"
+#include "oci/schema.h"
+
+struct pass {
+    const char *rule;
+    pass_function *run;
+};
+
+static const struct pass spec_passes[] = {
+    { "engine", pass_engine },
+    { "root", pass_root },
+    { "privileged", pass_privileged },
+    { "namespaces", pass_namespaces },
+    { "devices", pass_devices },
+    { "hooks", pass_hooks },
+    { "kernel", pass_kernel },
+    { "annotations", pass_annotations },
+    { "hostname", pass_hostname },
+    { "command", pass_command },
+    { "user", pass_user },
+    { "capabilities", pass_capabilities },
+    { "limits", pass_limits },
+    { "limits", pass_rlimits },
+    { "mounts", pass_mounts },
+    { "scratch", pass_scratch },
+    { "mounts", pass_layout },
+    { "env", pass_env },
+    { 0 },
+};
+
+static const struct pass exec_passes[] = {
+    { "command", pass_command },
+    { "user", pass_user },
+    { "capabilities", pass_capabilities },
+    { "env", pass_env },
+    { 0 },
+};
+
+static const struct pass update_passes[] = {
+    { "limits", pass_update },
+    { 0 },
+};
+
+static int run_passes(struct rewrite *rw, const struct pass *passes)
+{
+    rw->changes_end = &rw->plan.changes;
+    for (; passes->run; passes++) {
+        rw->rule = passes->rule;
+        int r = passes->run(rw);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+bool list_has(const struct json *array, const char *text)
+{
+    JSON_FOREACH(item, array)
+        if (text_is(json_as_string(item), text))
+            return true;
+    return false;
+}
+
+static struct json *make_exec_context(const struct rewrite *rw)
+{
+    struct json *context = json_new(rw->arena, JSON_OBJECT);
+    json_add_string(context, "home", rw->plan.home);
+    json_add_uint(context, "caller_uid", json_get_uint(json_get(rw->process, "user"), "uid", 0));
+    json_add_bool(context, "privileged", rw->privileged);
+    json_add_copy(context, "rlimits", json_get(rw->new_process, "rlimits"));
+    changes_remember(rw->plan.changes, context);
+    return context;
+}
+
+int rewrite_spec(struct arena *arena, const struct json *spec, const struct profile *profile,
+                 const struct host_facts *facts, struct plan *ret, struct error *err)
+{
+    int r = schema_check_spec(spec, err);
+    if (r < 0)
+        return r;
+    struct rewrite rw = {
+        .arena = arena,
+        .err = err,
+        .profile = profile,
+        .facts = facts,
+        .spec = spec,
+        .process = json_get(spec, "process"),
+        .platform = json_get(spec, "linux"),
+        .annotations = json_get(spec, "annotations"),
+        .resources = json_get(json_get(spec, "linux"), "resources"),
+        .plan = { .spec = json_new(arena, JSON_OBJECT), .limits = profile->limits },
+    };
+    json_add_string(rw.plan.spec, "ociVersion", "1.0.2");
+    rw.new_process = json_add_object(rw.plan.spec, "process");
+    r = run_passes(&rw, spec_passes);
+    if (r < 0)
+        return r;
+    json_add_object(rw.plan.spec, "linux");
+    rw.plan.exec_context = make_exec_context(&rw);
+    *ret = rw.plan;
+    return changes_enforce(&rw);
+}
+
+int rewrite_exec(struct arena *arena, const struct json *process, const struct profile *profile,
+                 const struct json *exec_context, struct exec_plan *ret, struct error *err)
+{
+    int r = schema_check_process(process, err);
+    if (r < 0)
+        return r;
+    struct rewrite rw = {
+        .arena = arena,
+        .err = err,
+        .profile = profile,
+        .container = exec_context,
+        .process = process,
+        .new_process = json_new(arena, JSON_OBJECT),
+        .privileged = json_get_bool(exec_context, "privileged"),
+        .plan.home = json_get_string(exec_context, "home"),
+    };
+    if (!rw.plan.home)
+        return fail(err, -EINVAL, "the container's state has no home directory");
+    r = run_passes(&rw, exec_passes);
+    if (r < 0)
+        return r;
+    json_add_copy(rw.new_process, "rlimits", json_get(exec_context, "rlimits"));
+    *ret = (struct exec_plan){
+        .process = rw.new_process,
+        .changes = rw.plan.changes,
+        .command = rw.plan.command,
+        .uid = rw.plan.uid,
+        .terminal = rw.plan.terminal,
+    };
+    return changes_enforce(&rw);
+}
+
+int rewrite_update(struct arena *arena, const struct json *resources, const struct profile *profile,
+                   struct limits *limits, struct change **ret_changes, struct error *err)
+{
+    struct rewrite rw = {
+        .arena = arena,
+        .err = err,
+        .profile = profile,
+        .resources = resources,
+        .plan.limits = *limits,
+    };
+    int r = schema_check_resources(resources, err);
+    if (r >= 0)
+        r = run_passes(&rw, update_passes);
+    if (r < 0)
+        return r;
+    *ret_changes = rw.plan.changes;
+    r = changes_enforce(&rw);
+    if (r >= 0)
+        *limits = rw.plan.limits;
+    return r;
+}

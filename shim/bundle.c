@@ -1,0 +1,70 @@
+#include "shim/bundle.h"
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "shim/facts.h"
+
+int bundle_from_spec(const struct invocation *call, const struct profile *profile, const char *id,
+                     const char *path, const struct json *spec, struct bundle *ret,
+                     struct error *err)
+{
+    FREED char *real = realpath(path, NULL);
+    if (!real)
+        return fail(err, -EINVAL, "cannot open the bundle %s: %s", path, error_describe(errno));
+    struct host_facts facts = {
+        .id = id,
+        .bundle = arena_strdup(call->arena, real),
+        .state_root = call->root,
+        .stage = arena_printf(call->arena, STAGE_DIRECTORY "/containers/%s", id),
+    };
+    facts_open(call->arena, &facts);
+    struct plan plan = { 0 };
+    int r = rewrite_spec(call->arena, spec, profile, &facts, &plan, err);
+    facts_close(&facts, plan.spec ? &plan : NULL);
+    if (!plan.spec)
+        return fail_within(err, r, "bundle %s", facts.bundle);
+    *ret = (struct bundle){ facts.bundle, spec, plan, plan.rootfs_handle };
+    return r;
+}
+
+static int read_spec(struct arena *arena, const char *path, struct json **ret, struct error *err)
+{
+    int r =
+        json_load(arena, AT_FDCWD, path_from(arena, path, "config.json"), SPEC_SIZE_MAX, ret, err);
+    return r == -EPERM ? -EACCES : r;
+}
+
+int bundle_load(const struct invocation *call, const struct profile *profile, const char *id,
+                const char *path, struct bundle *ret, struct error *err)
+{
+    struct json *spec;
+    int r = read_spec(call->arena, path, &spec, err);
+    return r < 0 ? r : bundle_from_spec(call, profile, id, path, spec, ret, err);
+}
+
+int bundle_preview(const struct invocation *call, const struct profile *profile, const char *path,
+                   struct bundle *ret, struct error *err)
+{
+    struct json *spec;
+    int r = read_spec(call->arena, path, &spec, err);
+    if (r < 0)
+        return r;
+    const struct json *annotations = json_get(spec, "annotations");
+    const char *id = json_get_string(annotations, "io.kubernetes.cri.sandbox-id");
+    if (!id ||
+        !text_is(json_get_string(annotations, "io.kubernetes.cri.container-type"), "sandbox"))
+        id = "ID";
+    return bundle_from_spec(call, profile, id, path, spec, ret, err);
+}
+
+void bundle_close(struct bundle *bundle)
+{
+    if (!bundle->plan.spec)
+        return;
+    for (size_t i = 0; i < bundle->plan.mount_count; i++)
+        fd_close(&bundle->plan.mounts[i].handle);
+    fd_close(&bundle->rootfs);
+    bundle->plan.rootfs_handle = -1;
+}

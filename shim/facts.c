@@ -1,0 +1,224 @@
+#include "shim/facts.h"
+
+#include <limits.h>
+#include <linux/openat2.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "oci/tables.h"
+
+enum {
+    LINKS_MAX = 40
+};
+#define ACCOUNTS_SIZE_MAX MIB
+#define MOUNTINFO_SIZE_MAX (64 * MIB)
+
+struct handle {
+    int fd;
+    struct handle *next;
+};
+
+struct host {
+    struct arena *arena;
+    struct handle *handles;
+    const char *mountinfo, *passwd, *group; /* each read when it is first needed */
+};
+
+static int pin(struct host *host, const char *path, struct source_facts *ret)
+{
+    CLOSED int fd = file_open(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_MAGICLINKS);
+    if (fd < 0)
+        return fd;
+    struct statx status;
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_TYPE | STATX_NLINK | STATX_MNT_ID, &status) < 0)
+        return negative_errno();
+    const char *real = file_real_path(host->arena, fd);
+    if (!real)
+        return -ENAMETOOLONG;
+    /* Linux before 5.8 tells neither, and then nothing that depends on them is allowed. */
+    bool known = status.stx_mask & STATX_MNT_ID;
+    *ret = (struct source_facts){
+        .path = real,
+        .type = status.stx_mode & S_IFMT,
+        .handle = fd_take(&fd),
+        .mount_id = known ? status.stx_mnt_id : UINT64_MAX,
+        .mount_root = !known || status.stx_attributes & STATX_ATTR_MOUNT_ROOT,
+    };
+    return 0;
+}
+
+static int resolve_source(void *context, const char *path, struct source_facts *ret)
+{
+    struct host *host = context;
+    int r = pin(host, path, ret);
+    if (r < 0)
+        return r;
+    struct handle *handle = arena_new(host->arena, struct handle);
+    *handle = (struct handle){ ret->handle, host->handles };
+    host->handles = handle;
+    return 0;
+}
+
+static int inspect(void *context, const char *path, struct source_facts *ret)
+{
+    int r = pin(context, path, ret);
+    if (r >= 0)
+        fd_close(&ret->handle);
+    return r;
+}
+
+/* Returns 1 and its target if `path`, which has no link before its last component, is a link. */
+static int read_link(int root, const char *path, char target[PATH_MAX])
+{
+    /* The runtime makes these real directories, whatever the image has there. */
+    static const char *const replaced[] = { "/dev", "/proc", "/sys", GUEST_DIRECTORY };
+    for (size_t i = 0; i < LENGTH(replaced); i++)
+        if (path_within(path, replaced[i]))
+            return 0;
+    CLOSED int fd =
+        file_open(root, path, O_PATH | O_NOFOLLOW, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+    if (fd < 0)
+        return fd == -ENOENT ? 0 : fd;
+    ssize_t size = readlinkat(fd, "", target, PATH_MAX - 1);
+    if (size < 0)
+        return errno == ENOENT || errno == EINVAL ? 0 : negative_errno();
+    target[size] = '\0';
+    return 1;
+}
+
+/* By hand, since the kernel cannot follow a link to something that does not exist yet. */
+static int follow_links(struct arena *arena, int root, const char *path, const char **ret)
+{
+    const char *done = "/";
+    struct span rest = span_of_text(path), component;
+    for (int links = 0, steps = 0; span_take_field(&rest, '/', &component);) {
+        if (++steps > PATH_MAX / 8)
+            return -ENAMETOOLONG;
+        const char *next = path_clean(
+            arena, arena_printf(arena, "%s/%.*s", done, (int)component.size, component.data));
+        char target[PATH_MAX];
+        int r = read_link(root, next, target);
+        if (r < 0)
+            return r;
+        if (r == 0) {
+            done = next;
+            continue;
+        }
+        if (++links > LINKS_MAX)
+            return -ELOOP;
+        done = target[0] == '/' ? "/" : done;
+        rest = span_of_text(arena_printf(arena, "%s/%.*s", target, (int)rest.size, rest.data));
+    }
+    *ret = done;
+    return 0;
+}
+
+static int open_root(const char *rootfs)
+{
+    return file_open(AT_FDCWD, rootfs, O_PATH | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
+}
+
+static int resolve_destination(void *context, const char *rootfs, const char *path,
+                               const char **ret)
+{
+    struct host *host = context;
+    ARENA(steps);
+    const char *resolved;
+    CLOSED int root = open_root(rootfs);
+    int r = root < 0 ? root : follow_links(&steps, root, path, &resolved);
+    if (r >= 0)
+        *ret = arena_strdup(host->arena, resolved);
+    return r;
+}
+
+/* One that is missing, huge or not a regular file counts as empty. */
+static struct span read_accounts(struct host *host, const char *rootfs, const char *path,
+                                 const char **cache)
+{
+    if (!*cache) {
+        BUFFER(text);
+        CLOSED int root = open_root(rootfs);
+        CLOSED int located = root < 0 ? root : file_open_in_root(root, path, O_PATH);
+        CLOSED int fd = located < 0 ? located : file_reopen_regular(located);
+        bool read = fd >= 0 && fd_read_all(fd, ACCOUNTS_SIZE_MAX, &text) >= 0;
+        *cache = read ? arena_strdup(host->arena, buffer_text(&text)) : "";
+    }
+    return span_of_text(*cache);
+}
+
+static const char *find_home(void *context, const char *rootfs, uid_t uid)
+{
+    struct host *host = context;
+    struct account account;
+    if (!passwd_find(read_accounts(host, rootfs, "/etc/passwd", &host->passwd), uid, &account))
+        return NULL;
+    return arena_copy(host->arena, account.home.data, account.home.size);
+}
+
+static bool in_image_group(void *context, const char *rootfs, uid_t uid, gid_t gid)
+{
+    struct host *host = context;
+    struct account account;
+    return passwd_find(read_accounts(host, rootfs, "/etc/passwd", &host->passwd), uid, &account) &&
+           group_lists(read_accounts(host, rootfs, "/etc/group", &host->group), gid, account.name);
+}
+
+static const char *locate(void *context, const struct source_facts *source)
+{
+    struct host *host = context;
+    if (!host->mountinfo) {
+        BUFFER(text);
+        bool read = file_read(AT_FDCWD, "/proc/self/mountinfo", MOUNTINFO_SIZE_MAX, &text) >= 0;
+        host->mountinfo = read ? arena_strdup(host->arena, buffer_text(&text)) : "";
+    }
+    return mountinfo_locate(host->arena, span_of_text(host->mountinfo), source->mount_id,
+                            source->path);
+}
+
+/* The engine runs us in the host's. */
+static bool is_host_network(UNUSED void *context, const char *path)
+{
+    struct stat named, own;
+    return stat(path, &named) == 0 && stat("/proc/self/ns/net", &own) == 0 &&
+           named.st_dev == own.st_dev && named.st_ino == own.st_ino;
+}
+
+void facts_open(struct arena *arena, struct host_facts *facts)
+{
+    struct host *host = arena_new(arena, struct host);
+    host->arena = arena;
+    struct rlimit files;
+    facts->open_files_max = getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_max : UINT64_MAX;
+    facts->context = host;
+    facts->resolve_source = resolve_source;
+    facts->resolve_destination = resolve_destination;
+    facts->find_home = find_home;
+    facts->in_image_group = in_image_group;
+    facts->inspect = inspect;
+    facts->locate = locate;
+    facts->is_host_network = is_host_network;
+}
+
+static bool holds(const struct plan *plan, int fd)
+{
+    for (size_t i = 0; i < plan->mount_count; i++)
+        if (plan->mounts[i].handle == fd)
+            return true;
+    return plan->rootfs_handle == fd;
+}
+
+void facts_close(struct host_facts *facts, const struct plan *keep)
+{
+    struct host *host = facts->context;
+    for (struct handle *handle = host->handles; handle; handle = handle->next)
+        if (!keep || !holds(keep, handle->fd))
+            fd_close(&handle->fd);
+    host->handles = NULL;
+}
