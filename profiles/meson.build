@@ -13,14 +13,24 @@ foreach name : shipped_names
 endforeach
 configure_file(output: 'shipped_rows.h', configuration: {'SHIPPED_ROWS': ', '.join(shipped_rows)})
 
+# The layer's own seccomp.h must not hide libseccomp's.
+seccomp_generate = executable(
+    'seccomp_generate',
+    'seccomp_generate.c',
+    dependencies: libseccomp,
+    implicit_include_directories: false,
+)
+seccomp_program = custom_target(output: 'seccomp_program.h', command: seccomp_generate, capture: true)
+
 profiles_sources = files(
     'layer.c',
     'load.c',
     'reader.c',
     'schema.c',
+    'seccomp_filter.c',
 )
 profiles_needs = [base, libcap, libseccomp]
 profiles = declare_dependency(
-    link_with: static_library('profiles', profiles_sources, dependencies: profiles_needs),
+    link_with: static_library('profiles', profiles_sources, seccomp_program, dependencies: profiles_needs),
     dependencies: profiles_needs,
 )
