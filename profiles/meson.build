@@ -3,6 +3,7 @@ shipped_names = [
     'agent',
     'analysis',
     'default',
+    'public',
     'strict',
 ]
 shipped_rows = []
@@ -23,11 +24,17 @@ seccomp_generate = executable(
 seccomp_program = custom_target(output: 'seccomp_program.h', command: seccomp_generate, capture: true)
 
 profiles_sources = files(
+    'address.c',
+    'broker.c',
+    'egress.c',
     'layer.c',
     'load.c',
+    'name.c',
+    'network.c',
     'reader.c',
     'schema.c',
     'seccomp_filter.c',
+    'url_path.c',
 )
 profiles_needs = [base, libcap, libseccomp]
 profiles = declare_dependency(

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/json.h"
+#include "profiles/broker.h"
 #include "profiles/network.h"
 
 #define PROFILE_DIRECTORY "/etc/runmoat/profiles"
@@ -64,6 +65,7 @@ struct profile {
 
     struct env_policy env;
     struct network_policy network;
+    struct broker_list brokers;
 };
 
 /* Loads a profile by name or, if it holds a slash, by path, with those that it extends. */

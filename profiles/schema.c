@@ -88,12 +88,6 @@ static int read_nothing(UNUSED const struct reader *reader, UNUSED const struct 
     return 0;
 }
 
-static int read_any_object(const struct reader *reader, UNUSED const struct field *field,
-                           const struct json *value, UNUSED void *target)
-{
-    return reader_expect(reader, value, JSON_OBJECT);
-}
-
 static const struct field limit_fields[] = {
     { "cpus", read_millionths, AT(limits.cpus), .least = CPUS_MIN, .most = UINT64_C(4096000000) },
     { "memory", read_size, AT(limits.memory), .least = MEMORY_MIN, .most = BYTES_MAX },
@@ -148,7 +142,8 @@ static const struct field profile_fields[] = {
     { "filesystem", read_object, .fields = filesystem_fields },
     { "mounts", read_object, .fields = mount_fields },
     { "env", read_object, .fields = env_fields },
-    { "network", read_any_object, AT(network) },
+    { "network", read_object, AT(network), .fields = network_fields },
+    { "brokers", read_brokers, AT(brokers) },
     { 0 },
 };
 

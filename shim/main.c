@@ -24,6 +24,8 @@ static const struct verb verbs[] = {
     { "explain", verb_explain, "BUNDLE [--json]", "Print what the profile changes in a bundle" },
     { "profile", verb_profile, "list | show [NAME|PATH] | check [NAME|PATH...]",
       "List profiles, print one with all that it inherits, or validate them" },
+    { "check-egress", verb_check_egress, "HOST:PORT",
+      "Print the profile's verdict on a destination: 0 allowed, 1 denied", 2 },
 };
 
 static const struct verb *find_verb(const char *name)

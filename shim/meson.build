@@ -2,6 +2,7 @@ shim_sources = files(
     'bundle.c',
     'facts.c',
     'options.c',
+    'verbs/check_egress.c',
     'verbs/features.c',
     'verbs/profile.c',
     'verbs/rewrite.c',

@@ -11,3 +11,4 @@ verb_function verb_features;
 verb_function verb_profile;
 verb_function verb_rewrite;
 verb_function verb_explain;
+verb_function verb_check_egress;

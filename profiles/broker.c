@@ -1,0 +1,246 @@
+#include "profiles/broker.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "profiles/url_path.h"
+
+#define AT(member) offsetof(struct broker, member)
+#define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define ALPHANUMERIC CAPITALS "abcdefghijklmnopqrstuvwxyz0123456789"
+
+/* A list has nothing to inherit from, so these defaults are not in shipped/default.json. */
+static const struct broker_limits default_limits = {
+    .calls_per_minute = 600,
+    .request = 16 * MIB,
+    .response = 256 * MIB,
+    .silence = 300 * USEC_PER_SEC,
+};
+
+static bool consists_of(const char *text, const char *letters)
+{
+    return text[0] && !text[strspn(text, letters)];
+}
+
+static int read_name(const struct reader *reader, const struct field *field,
+                     const struct json *value, void *target)
+{
+    struct endpoint endpoint = { 0 };
+    int r = read_string(reader, field, value, target);
+    if (r < 0)
+        return r;
+    if (!name_parse(span_of_text(value->text), &endpoint.name))
+        return reader_fail(reader, value, "\"%.300s\" is not a host name", value->text);
+    *(const char **)target = arena_strdup(reader->arena, endpoint.name.text);
+    return reader_check_endpoint(reader, value, &endpoint);
+}
+
+static int read_url(const struct reader *reader, const struct field *field,
+                    const struct json *value, void *target)
+{
+    struct url *url = target;
+    const char *text;
+    BUFFER(path);
+    int r = read_string(reader, field, value, &text);
+    if (r < 0)
+        return r;
+    /* The value is not shown, since it may hold a password. */
+    if (!url_parse(span_of_text(text), url) || strpbrk(text, "?#") ||
+        (url->rest.size > 0 && !url_path_canonical(url->rest, &path)))
+        return reader_fail(reader, value,
+                           "must be https://HOST[:PORT][/PATH], with no user, password or query");
+    size_t size = path.size - text_ends_with(buffer_text(&path), "/");
+    url->rest = span_of(arena_copy(reader->arena, buffer_text(&path), size), size);
+    return reader_check_endpoint(reader, value, &url->origin);
+}
+
+static int read_file_origins(const struct reader *reader, UNUSED const struct field *field,
+                             const struct json *value, void *target)
+{
+    static const struct field item = { .read = read_url };
+    struct broker *broker = target;
+    return reader_list(reader, &item, value, sizeof(*broker->file_origins), &broker->file_origins,
+                       &broker->file_origin_count);
+}
+
+static int read_rule(const struct reader *reader, const struct field *field,
+                     const struct json *value, void *target)
+{
+    struct broker_rule *rule = target;
+    BUFFER(path);
+    int r = read_string(reader, field, value, &rule->text);
+    if (r < 0)
+        return r;
+    struct span rest = span_of_text(rule->text), method;
+    if (span_take_until(&rest, ' ', &method))
+        rule->method = arena_copy(reader->arena, method.data, method.size);
+    if (!rule->method || !consists_of(rule->method, CAPITALS) || strpbrk(rule->text, "?#") ||
+        !url_path_canonical(rest, &path))
+        return reader_fail(reader, value,
+                           "\"%.300s\" is not a method and a path, such as \"GET /v1/rates/*\"",
+                           rule->text);
+    if (text_is(rule->method, "CONNECT") || text_is(rule->method, "TRACE"))
+        return reader_fail(reader, value, "%s cannot be allowed", rule->method);
+    if (!url_path_is_pattern(path.data))
+        return reader_fail(reader, value, "a \"*\" must be a whole segment of the path");
+    rule->path = arena_strdup(reader->arena, path.data);
+    return 0;
+}
+
+static int read_rules(const struct reader *reader, UNUSED const struct field *field,
+                      const struct json *value, void *target)
+{
+    static const struct field item = { .read = read_rule };
+    struct broker *broker = target;
+    return reader_list(reader, &item, value, sizeof(*broker->allow), &broker->allow,
+                       &broker->allow_count);
+}
+
+static int read_header(const struct reader *reader, const struct field *field,
+                       const struct json *value, void *target)
+{
+    static const char *const framing[] = { "Host", "Connection", "Content-Length",
+                                           "Transfer-Encoding", "Accept-Encoding" };
+    int r = read_string(reader, field, value, target);
+    if (r < 0)
+        return r;
+    bool usable = consists_of(value->text, ALPHANUMERIC "-_");
+    for (size_t i = 0; i < LENGTH(framing); i++)
+        usable = usable && strcasecmp(value->text, framing[i]) != 0;
+    return usable ? 0 : reader_fail(reader, value, "must name a header, such as Authorization");
+}
+
+static int read_prefix(const struct reader *reader, UNUSED const struct field *field,
+                       const struct json *value, void *target)
+{
+    int r = reader_expect(reader, value, JSON_STRING);
+    for (const char *letter = value->text; r >= 0 && *letter; letter++)
+        if (!isprint((unsigned char)*letter))
+            return reader_fail(reader, value, "must be printable ASCII");
+    *(const char **)target = value->text;
+    return r;
+}
+
+static int read_env(const struct reader *reader, UNUSED const struct field *field,
+                    const struct json *value, void *target)
+{
+    int r = reader_expect(reader, value, JSON_OBJECT);
+    if (r < 0)
+        return r;
+    JSON_FOREACH(variable, value)
+        if (!consists_of(variable->key, ALPHANUMERIC "_") || variable->type != JSON_STRING)
+            return reader_fail(reader, variable,
+                               "\"%.80s\" must be a variable's name with a string", variable->key);
+    *(const struct json **)target = value;
+    return 0;
+}
+
+static const struct field limit_fields[] = {
+    { "calls_per_minute", read_count, AT(limits.calls_per_minute), .least = 1, .most = 1000000 },
+    { "request", read_size, AT(limits.request), .most = 1024 * GIB },
+    { "response", read_size, AT(limits.response), .most = 1024 * GIB },
+    { "silence", read_duration, AT(limits.silence), .least = USEC_PER_MS,
+      .most = 86400 * USEC_PER_SEC },
+    { 0 },
+};
+
+static const struct field broker_fields[] = {
+    { "name", read_name, AT(name), .required = true },
+    { "upstream", read_url, AT(upstream), .required = true },
+    { "ca_file", read_path, AT(ca_file) },
+    { "allow", read_rules },
+    { "header", read_header, AT(header) },
+    { "prefix", read_prefix, AT(prefix) },
+    { "secret_file", read_path, AT(secret_file) },
+    { "requirements", read_path, AT(requirements) },
+    { "file_origins", read_file_origins },
+    { "env", read_env, AT(env) },
+    { "limits", read_object, .fields = limit_fields },
+    { 0 },
+};
+
+static const char *find_contradiction(const struct broker *broker)
+{
+    const struct endpoint *origin = &broker->upstream.origin;
+    if (broker->requirements && broker->allow_count > 0)
+        return "a package gate takes no \"allow\": its \"requirements\" are the rules";
+    if (!broker->requirements && broker->allow_count == 0)
+        return "needs rules in \"allow\", or \"requirements\" to be a package gate";
+    if (!broker->requirements && broker->file_origin_count > 0)
+        return "\"file_origins\" is only for a package gate";
+    if (!broker->header && (broker->secret_file || broker->prefix[0]))
+        return "needs the \"header\" that carries its secret";
+    if (broker->header && !broker->upstream.tls &&
+        (endpoint_has_name(origin) || address_classify(origin->address) == ADDRESS_PUBLIC))
+        return "a secret goes over plain http only to a private or loopback address: use https";
+    return NULL;
+}
+
+/* Points pip and uv at a package gate, unless the operator's own variables say otherwise. */
+static const struct json *add_gate_variables(struct arena *arena, const struct broker *broker)
+{
+    const char *index = arena_printf(arena, "http://%s/simple/", broker->name);
+    const char *const implied[][2] = {
+        { "PIP_INDEX_URL", index },
+        { "PIP_TRUSTED_HOST", broker->name },
+        { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
+        { "UV_INDEX_URL", index },
+    };
+    struct json *env = json_new(arena, JSON_OBJECT);
+    for (size_t i = 0; i < LENGTH(implied); i++)
+        if (!json_get(broker->env, implied[i][0]))
+            json_add_string(env, implied[i][0], implied[i][1]);
+    JSON_FOREACH(variable, broker->env)
+        json_add_copy(env, variable->key, variable);
+    return env;
+}
+
+static int read_broker(const struct reader *reader, UNUSED const struct field *field,
+                       const struct json *value, void *target)
+{
+    struct broker *broker = target;
+    *broker = (struct broker){ .prefix = "", .limits = default_limits };
+    int r = reader_fields(reader, broker_fields, value, broker);
+    if (r < 0)
+        return r;
+    const char *contradiction = find_contradiction(broker);
+    if (contradiction)
+        return reader_fail(reader, value, "%s", contradiction);
+    if (broker->requirements)
+        broker->env = add_gate_variables(reader->arena, broker);
+    return 0;
+}
+
+int read_brokers(const struct reader *reader, UNUSED const struct field *field,
+                 const struct json *value, void *target)
+{
+    static const struct field item = { .read = read_broker };
+    struct broker_list *list = target;
+    if (value->count > BROKERS_MAX)
+        return reader_fail(reader, value, "has more than %d items", BROKERS_MAX);
+    int r = reader_list(reader, &item, value, sizeof(*list->items), &list->items, &list->count);
+    for (size_t i = 0; r >= 0 && i < list->count; i++)
+        if (broker_find(list, list->items[i].name) != &list->items[i])
+            return reader_fail(reader, value, "two are named \"%s\"", list->items[i].name);
+    return r;
+}
+
+const struct broker *broker_find(const struct broker_list *brokers, const char *name)
+{
+    for (size_t i = 0; i < brokers->count; i++)
+        if (text_is(brokers->items[i].name, name))
+            return &brokers->items[i];
+    return NULL;
+}
+
+const struct broker_rule *broker_find_rule(const struct broker *broker, const char *method,
+                                           const char *path)
+{
+    for (size_t i = 0; i < broker->allow_count; i++)
+        if (text_is(broker->allow[i].method, method) &&
+            url_path_matches(broker->allow[i].path, path))
+            return &broker->allow[i];
+    return NULL;
+}

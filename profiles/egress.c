@@ -1,0 +1,144 @@
+#include "profiles/egress.h"
+
+#include "base/text.h"
+
+static const struct decision metadata = {
+    VERDICT_METADATA, "it is a cloud's metadata service, which no profile can allow"
+};
+static const struct decision unlisted = {
+    VERDICT_UNLISTED, "no rule names it (an operator can list it in network.allow)"
+};
+static const struct decision reserved = { VERDICT_DENIED, "it is a reserved address" };
+static const struct decision hosts_own = {
+    VERDICT_DENIED,
+    "it is the host's own address (an operator can list that address and port in network.allow)"
+};
+static const struct decision not_public = {
+    VERDICT_DENIED, "it is not a public address (an operator can list it in network.private)"
+};
+
+static bool covers_port(const struct egress_rule *rule, uint16_t port)
+{
+    return port == 0 || (port >= rule->ports.first && port <= rule->ports.last);
+}
+
+static bool matches_name(const struct host_pattern *host, const char *name, bool completed)
+{
+    if (host->kind == HOST_SUBDOMAINS) {
+        unsigned labels = name_labels_above(name, host->name);
+        return completed ? labels == 1 : labels > 0;
+    }
+    return host->kind == HOST_ANY_NAME || (host->kind == HOST_NAME && text_is(name, host->name));
+}
+
+static bool matches_address(const struct host_pattern *host, struct address address)
+{
+    return host->kind == HOST_RANGE && range_contains(host->range, address);
+}
+
+static struct decision check_name(const struct network_policy *policy, const char *name,
+                                  uint16_t port, bool completed)
+{
+    if (name_is_metadata(name))
+        return metadata;
+    for (size_t i = 0; i < policy->allow_count; i++) {
+        const struct egress_rule *rule = &policy->allow[i];
+        if (covers_port(rule, port) && matches_name(&rule->host, name, completed))
+            return (struct decision){ VERDICT_ALLOWED, .rule = rule };
+    }
+    return unlisted;
+}
+
+struct decision egress_check_name(const struct network_policy *policy, const char *name,
+                                  uint16_t port)
+{
+    return check_name(policy, name, port, false);
+}
+
+struct decision egress_check_completed(const struct network_policy *policy, const char *name,
+                                       uint16_t port)
+{
+    return check_name(policy, name, port, true);
+}
+
+/* Whether an address may be reached with no rule of its own. */
+static struct decision check_class(const struct network_policy *policy, struct address address,
+                                   bool own)
+{
+    enum address_class class = address_classify(address);
+    if (class == ADDRESS_METADATA)
+        return metadata;
+    if (class == ADDRESS_RESERVED)
+        return reserved;
+    if (class == ADDRESS_LOOPBACK || own)
+        return hosts_own;
+    bool listed = class == ADDRESS_PUBLIC;
+    for (size_t i = 0; !listed && i < policy->private.count; i++)
+        listed = range_contains(policy->private.items[i], address);
+    return listed ? (struct decision){ VERDICT_ALLOWED } : not_public;
+}
+
+/* Whether a rule is narrow enough to mean an address that check_class refused: 0.0.0.0/0 does not
+ * mean 10.0.0.1, and 172.17.0.0/16 does not mean the host. */
+static bool overrides(const struct egress_rule *rule, struct decision by_class)
+{
+    if (by_class.reason == hosts_own.reason)
+        return rule->host.range.bits == 128 && rule->ports.first == rule->ports.last;
+    return by_class.reason == not_public.reason &&
+           range_classify(rule->host.range) == ADDRESS_PRIVATE;
+}
+
+struct decision egress_check_address(const struct network_policy *policy, struct address address,
+                                     uint16_t port, bool own)
+{
+    struct decision by_class = check_class(policy, address, own);
+    bool covered = false;
+    for (size_t i = 0; i < policy->allow_count; i++) {
+        const struct egress_rule *rule = &policy->allow[i];
+        if (!covers_port(rule, port) || !matches_address(&rule->host, address))
+            continue;
+        if (by_class.verdict == VERDICT_ALLOWED || overrides(rule, by_class))
+            return (struct decision){ VERDICT_ALLOWED, .rule = rule };
+        covered = true;
+    }
+    if (by_class.verdict == VERDICT_ALLOWED)
+        return unlisted;
+    if (by_class.reason == not_public.reason && !covered)
+        by_class.reason = unlisted.reason;
+    return by_class;
+}
+
+struct decision egress_check_resolved(const struct network_policy *policy, struct address address,
+                                      uint16_t port, bool own)
+{
+    struct decision by_rule = egress_check_address(policy, address, port, own);
+    return by_rule.verdict == VERDICT_ALLOWED ? by_rule : check_class(policy, address, own);
+}
+
+enum protocol egress_protocol(const struct egress_rule *rule, uint16_t port)
+{
+    if (rule && rule->protocol != PROTOCOL_BY_PORT)
+        return rule->protocol;
+    return port == 443 ? PROTOCOL_TLS : port == 80 ? PROTOCOL_HTTP : PROTOCOL_TCP;
+}
+
+bool egress_names_ipv6(const struct network_policy *policy)
+{
+    for (size_t i = 0; i < policy->allow_count; i++) {
+        const struct host_pattern *host = &policy->allow[i].host;
+        if (host->kind == HOST_RANGE && !address_is_ipv4(host->range.base))
+            return true;
+    }
+    return false;
+}
+
+bool egress_is_proxied(const struct network_policy *policy, const struct endpoint *endpoint)
+{
+    for (size_t i = 0; i < policy->proxy.direct_count; i++) {
+        const struct host_pattern *host = &policy->proxy.direct[i];
+        if (endpoint_has_name(endpoint) ? matches_name(host, endpoint->name.text, false)
+                                        : matches_address(host, endpoint->address))
+            return false;
+    }
+    return policy->proxy.address;
+}

@@ -1,0 +1,17 @@
+/* The path of a request to a broker, and the patterns that rules give for it. Pure. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/span.h"
+
+/* Appends the one spelling of a path: only what needs an escape has one, in upper case. Refuses
+ * what servers read in different ways: dot and empty segments, backslashes, controls, bad UTF-8,
+ * and an escaped slash or percent sign. */
+MUST_CHECK bool url_path_canonical(struct span path, struct buffer *out);
+
+/* A "*" stands for one whole segment or, at the pattern's end, for all the rest. */
+bool url_path_is_pattern(const char *pattern);
+bool url_path_matches(const char *pattern, const char *path);
+
+/* Appends `text` with its %XX escapes undone. False if one is malformed. */
+MUST_CHECK bool url_decode(struct span text, struct buffer *out);
