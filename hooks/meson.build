@@ -1,8 +1,19 @@
 hooks_sources = files(
+    'cgroup/cgroup.c',
+    'cgroup/files.c',
+    'cgroup/limits.c',
+    'cgroup/name.c',
+    'cgroup/scope.c',
+    'cgroup/usage.c',
+    'engine.c',
+    'mount.c',
+    'namespace.c',
     'network/firewall.c',
     'network/link.c',
     'network/netlink.c',
     'network/network.c',
+    'rootfs.c',
+    'scratch.c',
 )
 hooks_needs = [profiles, libmnl, libsystemd]
 hooks = declare_dependency(
