@@ -66,6 +66,19 @@ subdir('shim')
 
 # Side by side, since an uninstalled runmoat looks for its helpers next to itself.
 runmoat = executable('runmoat', 'shim/main.c', dependencies: shim, install: true)
+executable(
+    'runmoat-launcher',
+    'shim/launcher/end.c',
+    'shim/launcher/init.c',
+    'shim/launcher/main.c',
+    include_directories: top,
+    # It runs in any image, so it is static, which the sanitizers cannot be.
+    c_args: ['-fPIE', '-fno-sanitize=all'],
+    link_args: ['-static-pie', '-fno-sanitize=all'],
+    override_options: ['b_sanitize=none', 'b_pie=false'],
+    install: true,
+    install_dir: libexecdir,
+)
 
 if get_option('tests')
     subdir('test/unit')

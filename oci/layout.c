@@ -193,8 +193,9 @@ static void add_mount(struct json *mounts, const char *destination, const char *
     json_add_string(mount, "type", type);
     json_add_string(mount, "source", source);
     struct json *options = json_add_array(mount, "options");
+    /* The launcher is a mount within its directory. No other source has one below it. */
     if (text_is(type, "bind"))
-        json_add_string(options, NULL, "bind");
+        json_add_string(options, NULL, text_is(destination, GUEST_DIRECTORY) ? "rbind" : "bind");
     json_add_string(options, NULL, write ? "rw" : "ro");
     json_add_string(options, NULL, "nosuid");
 }

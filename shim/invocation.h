@@ -18,4 +18,5 @@ struct invocation {
     const char *runsc;     /* NULL means the one on PATH */
     const char *audit_log; /* an absolute path, as root is */
     bool systemd_cgroup;
+    bool runsc_shim; /* the caller is containerd-shim-runsc-v1, not one of runc's */
 };

@@ -19,6 +19,27 @@ struct verb {
 };
 
 static const struct verb verbs[] = {
+    { "create", verb_create, "[--bundle DIR] [--pid-file PATH] [--console-socket PATH] ID",
+      "Create a container from a bundle" },
+    { "start", verb_start, "ID", "Start a created container" },
+    { "run", verb_run, "[--detach] [--keep] [create's flags] ID",
+      "Create and start a container, wait for it, and delete it" },
+    { "exec", verb_exec,
+      "[--process PATH] [--detach] [--pid-file PATH] [--console-socket PATH] [--tty] [--cwd DIR] "
+      "[--env NAME=VALUE] [--user UID[:GID]] ID [COMMAND...]",
+      "Run another process in a container" },
+    { "kill", verb_kill, "[--all] [--pid PID] ID [SIGNAL]", "Signal a container (default: TERM)" },
+    { "delete", verb_delete, "[--force] ID", "Remove a container and all that it holds" },
+    { "pause", verb_pause, "ID", "Suspend a container; its clock keeps running" },
+    { "resume", verb_resume, "ID", "Resume a paused container" },
+    { "update", verb_update,
+      "[--resources PATH|-] [--memory SIZE] [--cpu-quota N] [--cpu-period N] [--pids-limit N] ID",
+      "Change a container's limits, within its profile's" },
+    { "wait", verb_wait, "[--pid PID] ID", "Wait for a container and print its exit status" },
+    { "state", verb_state, "ID", "Print a container's state" },
+    { "list", verb_list, "[--format table|json] [--quiet]", "List containers" },
+    { "ps", verb_ps, "[--format table|json] ID", "List a container's processes" },
+    { "events", verb_events, "[--stats] [--interval TIME] ID", "Print a container's resource use" },
     { "features", verb_features, "", "Print what engines may ask of this runtime" },
     { "rewrite", verb_rewrite, "BUNDLE", "Print the config.json that runsc would get" },
     { "explain", verb_explain, "BUNDLE [--json]", "Print what the profile changes in a bundle" },
@@ -75,6 +96,8 @@ static int parse_global_flags(struct invocation *call, char ***args, bool *help,
         { "panic-log", .value = &ignored },
         { 0 },
     };
+    /* Only gVisor's shim joins this flag to its value. */
+    call->runsc_shim = text_after(**args, "--root=") != NULL;
     int r = options_parse(flags, args, err);
     if (r < 0)
         return r;

@@ -1,5 +1,6 @@
 /* Prints the config.json that runsc would get. */
 #include "shim/bundle.h"
+#include "shim/runsc/spec.h"
 #include "shim/verbs/verbs.h"
 
 int verb_rewrite(const struct invocation *call, char **args, struct error *err)
@@ -11,5 +12,8 @@ int verb_rewrite(const struct invocation *call, char **args, struct error *err)
         r = profile_load(call->arena, call->profile, &profile, err);
     if (r >= 0)
         r = bundle_preview(call, &profile, args[0], &bundle, err);
-    return r < 0 ? r : json_print(bundle.plan.spec, err);
+    if (r < 0)
+        return r;
+    runsc_complete_spec(&bundle.plan, bundle.plan.cgroups_path);
+    return json_print(bundle.plan.spec, err);
 }

@@ -7,6 +7,9 @@
 
 typedef int verb_function(const struct invocation *call, char **args, struct error *err);
 
+verb_function verb_create, verb_start, verb_run, verb_exec, verb_kill, verb_delete;
+verb_function verb_pause, verb_resume, verb_update, verb_wait;
+verb_function verb_state, verb_list, verb_ps, verb_events;
 verb_function verb_features;
 verb_function verb_profile;
 verb_function verb_rewrite;

@@ -1,0 +1,191 @@
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/units.h"
+#include "hooks/engine.h"
+#include "hooks/mount.h"
+#include "shim/container/child.h"
+#include "shim/container/pod.h"
+#include "shim/control.h"
+#include "shim/runsc/spec.h"
+
+/* systemd's clock starts at `create` and ours at `start`. Ours should be the one that fires. */
+#define SCOPE_SLACK_USEC (30 * USEC_PER_SEC)
+
+struct cgroup_limits container_cgroup_limits(const struct limits *limits)
+{
+    /* A guest process costs about two host tasks, and reaching this limit kills the sandbox. So it
+     * is only a backstop for RLIMIT_NPROC, which makes fork fail cleanly. */
+    return (struct cgroup_limits){
+        .cpus = limits->cpus,
+        .memory = limits->memory,
+        .tasks = limits->processes * 4 + 512,
+    };
+}
+
+static int choose_cgroup(const struct invocation *call, const struct creation *creation,
+                         struct cgroup *ret, struct error *err)
+{
+    const char *given = creation->bundle->plan.cgroups_path;
+    if (given)
+        return cgroup_name(call->arena, given, call->systemd_cgroup, ret, err);
+    /* Under systemd the hierarchy is systemd's to arrange. */
+    bool systemd = call->systemd_cgroup || sd_booted() > 0;
+    const char *name = arena_printf(call->arena, "%s%08x%08x", systemd ? ":runmoat:" : "/runmoat-",
+                                    arc4random(), arc4random());
+    return cgroup_name(call->arena, name, systemd, ret, err);
+}
+
+/* Finds the sandbox's runsc and cgroup: a member has its pod's. */
+static int place(const struct invocation *call, const struct creation *creation,
+                 const struct state *pod, struct state *state, struct error *err)
+{
+    if (pod) {
+        state->runsc = pod->runsc;
+        state->runsc.member = creation->id;
+        state->cgroup = pod->cgroup;
+        return 0;
+    }
+    int r = runsc_find(call->arena, call->runsc, &state->runsc, err);
+    state->runsc.shared_mounts = !creation->exclusive_files;
+    state->runsc.shared_root = !creation->exclusive_files && creation->bundle->plan.writable_root;
+    return r < 0 ? r : choose_cgroup(call, creation, &state->cgroup, err);
+}
+
+static int make_state(const struct invocation *call, const struct creation *creation,
+                      const struct state *pod, struct state *state, struct error *err)
+{
+    const struct plan *plan = &creation->bundle->plan;
+    *state = (struct state){
+        .arena = call->arena,
+        .root = call->root,
+        .id = creation->id,
+        .directory = -1,
+        .bundle = creation->bundle->path,
+        .rootfs = plan->rootfs,
+        .created = arena_strdup(call->arena, format_timestamp(clock_wall_usec()).text),
+        .audit_log = call->audit_log,
+        .profile_name = creation->profile->name,
+        .profile = creation->profile->resolved,
+        .role = plan->role,
+        .pod_id = plan->pod_id,
+        .pod_uid = plan->pod_uid,
+        .stdio_at_start = pod && call->runsc_shim && !plan->terminal,
+        .exec_context = plan->exec_context,
+        .process = json_get(plan->spec, "process"),
+    };
+    int r = place(call, creation, pod, state, err);
+    if (r == 0)
+        r = state_create(state, err);
+    if (r < 0)
+        return r;
+    struct ledger *ledger = state->ledger;
+    ledger->cpus = plan->limits.cpus;
+    ledger->memory = plan->limits.memory;
+    ledger->processes = plan->limits.processes;
+    ledger->time = plan->limits.time;
+    ledger->output = plan->limits.output;
+    ledger->output_total = plan->limits.output_total;
+    return 0;
+}
+
+static int make_cgroup(const struct state *state, const struct plan *plan, pid_t monitor,
+                       struct error *err)
+{
+    struct cgroup_limits limits = container_cgroup_limits(&plan->limits);
+    limits.shares = plan->cpu_shares;
+    limits.cpuset = plan->cpuset_cpus;
+    state->ledger->owns_cgroup = true; /* first, in case we are killed halfway */
+    int r =
+        cgroup_create(&state->cgroup, &limits, monitor, plan->limits.time + SCOPE_SLACK_USEC, err);
+    state->ledger->owns_cgroup = r != -EBUSY;
+    return r;
+}
+
+/* `docker cp` works on the engine's rootfs, so that is where the workload's files must show. runsc
+ * has a private copy of the mount, which nothing that the engine mounts here can reach. */
+static int show_root_to_engine(const struct state *state, const struct bundle *bundle, int root,
+                               struct error *err)
+{
+    if (bundle->plan.engine != ENGINE_DOCKER && bundle->plan.engine != ENGINE_PODMAN)
+        return 0;
+    state->ledger->engine_mount = mount_identity(root, "");
+    int r = mount_cover(root, bundle->rootfs);
+    return r < 0 ? fail_code(err, r, "cannot mount scratch on %s", state->rootfs) : 0;
+}
+
+static int see_through_birth(const struct creation *creation, const struct state *state,
+                             const struct child *child, struct error *err)
+{
+    const struct plan *plan = &creation->bundle->plan;
+    const struct engine_hook *hook = plan->role == ROLE_MEMBER ? NULL : plan->network_hook;
+    CLEANUP(fd_list_close) struct fd_list root = { 0 };
+    state->ledger->monitor = child->pid;
+
+    int r = plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, plan, child->pid, err);
+    if (r < 0)
+        return r;
+    child_proceed(child);
+    r = control_await(child->link, &root, err);
+    if (r == 0 && root.count == 1)
+        r = show_root_to_engine(state, creation->bundle, root.fds[0], err);
+    if (r == 0 && hook)
+        r = engine_run_hook(hook->path, hook->args, hook->env, state_to_oci(state, STATUS_CREATING),
+                            err);
+    if (r == 0)
+        r = child_write_pid(creation->pid_file, child->pid, err);
+    if (r < 0)
+        return r;
+    uint32_t creating = STATUS_CREATING;
+    atomic_compare_exchange_strong(&state->ledger->status, &creating, STATUS_CREATED);
+    child_proceed(child);
+    return 0;
+}
+
+static int start_monitor(const struct creation *creation, const struct state *state,
+                         const struct state *pod, struct child *child, struct error *err)
+{
+    static const struct streams none = { .stdio = { -1, -1, -1 } };
+    struct birth birth = { state, pod ? pod : state, creation->profile, .bound = creation->bound };
+    runsc_complete_spec(&creation->bundle->plan, state->cgroup.path);
+
+    pid_t pid =
+        child_fork(&birth, state->stdio_at_start ? &none : &creation->streams, !pod, child, err);
+    if (pid == 0)
+        _exit(pod ? monitor_member(&birth, creation->bundle)
+                  : monitor_sandbox(&birth, creation->bundle));
+    return pid < 0 ? pid : see_through_birth(creation, state, child, err);
+}
+
+int container_create(const struct invocation *call, const struct creation *creation,
+                     struct state *ret_state, struct child *ret_child, struct error *err)
+{
+    const struct plan *plan = &creation->bundle->plan;
+    if (geteuid() != 0)
+        return fail(err, -EPERM, "creating a sandbox needs root");
+
+    STATE(pod);
+    STATE(state);
+    bool member = plan->role == ROLE_MEMBER;
+    int r = member ? pod_open(call, creation->profile, plan, &pod, err) : 0;
+    if (r == 0)
+        r = make_state(call, creation, member ? &pod : NULL, &state, err);
+    if (r < 0)
+        return r;
+
+    struct child child = NO_CHILD;
+    r = start_monitor(creation, &state, member ? &pod : NULL, &child, err);
+    if (r < 0) {
+        struct error later;
+        child_abort(&child);
+        if (container_destroy(&state, &later) < 0)
+            error_set(err, "%s (and then: %s)", arena_strdup(call->arena, err->text), later.text);
+        return r;
+    }
+    *ret_state = state;
+    *ret_child = child;
+    state = NO_STATE;
+    return 0;
+}

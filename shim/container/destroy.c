@@ -1,0 +1,77 @@
+#include <poll.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "hooks/mount.h"
+#include "shim/container/container.h"
+#include "shim/control.h"
+#include "shim/record.h"
+
+enum {
+    ASKED_TIMEOUT_MS = 5000,
+    KILLED_TIMEOUT_MS = 60000
+};
+
+/* Asked first, so that it can deliver the last output and write its own end. It may be stuck, so
+ * nothing here waits for an answer. */
+static int end_monitor(const struct state *state, struct error *err)
+{
+    CLOSED int monitor = state_open_monitor(state);
+    if (monitor < 0)
+        return 0;
+    struct json *request = control_request(state->arena, "signal");
+    json_add_int(request, "number", SIGKILL);
+    CLOSED int socket =
+        socket_connect(state->directory, STATE_CONTROL, SOCK_SEQPACKET | SOCK_NONBLOCK);
+    if (socket >= 0 && message_send(socket, request, NULL) == 0 &&
+        fd_wait(monitor, POLLIN, ASKED_TIMEOUT_MS) > 0)
+        return 0;
+
+    pidfd_send_signal(monitor, SIGKILL, NULL, 0);
+    if (fd_wait(monitor, POLLIN, KILLED_TIMEOUT_MS) <= 0)
+        return fail(err, -ETIMEDOUT, "container %s did not end when it was killed", state->id);
+    return 0;
+}
+
+/* A monitor that was killed wrote no end. */
+static void complete_record(const struct state *state)
+{
+    if (!state->ledger->end_is_due)
+        return;
+    struct json *fields = json_new(state->arena, JSON_OBJECT);
+    uint32_t none = REASON_NONE;
+    bool oom = cgroup_read_usage(&state->cgroup).oom_kills > 0;
+    atomic_compare_exchange_strong(&state->ledger->reason, &none, oom ? REASON_OOM : REASON_KILLED);
+    json_add_bool(fields, "written_at_delete", true);
+    record_end(state, fields);
+}
+
+/* The state goes last and only after the rest, so that a failed `delete` can be repeated. */
+static int remove_remains(const struct state *state, struct error *err)
+{
+    int r = mount_uncover(state->rootfs, state->ledger->engine_mount);
+    if (r < 0)
+        return fail_code(err, r, "cannot unmount scratch from %s", state->rootfs);
+    state->ledger->engine_mount = 0;
+    r = state->ledger->owns_cgroup ? cgroup_remove(&state->cgroup, err) : 0;
+    return r < 0 ? r : state_remove(state->root, state->id, err);
+}
+
+int container_destroy(const struct state *state, struct error *err)
+{
+    int r = end_monitor(state, err);
+    if (r < 0)
+        return r;
+    complete_record(state);
+    return remove_remains(state, err);
+}
+
+void container_discard_own(const struct state *state)
+{
+    struct error ignored;
+    /* A process cannot remove the cgroup that it is in. systemd collects a scope by itself. */
+    if (cgroup_enter(&(struct cgroup){ .path = "" }, &ignored) == 0)
+        remove_remains(state, &ignored);
+}

@@ -1,0 +1,89 @@
+#include <poll.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "shim/container/child.h"
+#include "shim/control.h"
+#include "shim/monitor/sweep.h"
+#include "shim/record.h"
+#include "shim/stage.h"
+
+enum {
+    POLL_MS = 2
+};
+
+static int check_running(const struct state *state, struct error *err)
+{
+    enum status status = state_status(state);
+    if (status == STATUS_PAUSED)
+        return fail(err, -EBUSY, "cannot exec in a paused container");
+    if (status != STATUS_RUNNING)
+        return fail(err, -ESRCH, "cannot exec in a %s container: " NOT_RUNNING,
+                    status_name(status));
+    return 0;
+}
+
+/* gVisor's shim signals an exec by its pid in the guest. One that has ended already has none. */
+static int write_guest_pid(const struct state *sandbox, const char *name, const struct child *child,
+                           const char *path, struct error *err)
+{
+    const char *source = stage_path_through(sandbox->arena, sandbox->ledger->monitor,
+                                            path_from(sandbox->arena, STAGE_EXECS, name));
+    pid_t pid;
+    while ((pid = exec_guest_pid(source)) == 0 && fd_wait(child->link, POLLIN, POLL_MS) == 0)
+        continue;
+    return child_write_pid(path, pid > 0 ? pid : INT32_MAX, err);
+}
+
+static int start_monitor(struct birth *birth, const struct execution *execution,
+                         const struct exec_plan *plan, struct child *child, struct error *err)
+{
+    const struct state *state = birth->state;
+    const char *name = arena_printf(state->arena, "%08x%08x", arc4random(), arc4random());
+    uint64_t output = SMALLER(state->ledger->output, birth->sandbox->ledger->output);
+    if (execution->output_limit > 0)
+        output = SMALLER(output, execution->output_limit);
+
+    int r = child_fork(birth, &execution->streams, false, child, err);
+    if (r == 0)
+        _exit(monitor_exec(birth, plan, name, execution->time_limit, output));
+    if (r > 0)
+        r = control_await(child->link, NULL, err);
+    if (r == 0 && execution->guest_pid_file)
+        r = write_guest_pid(birth->sandbox, name, child, execution->guest_pid_file, err);
+    if (r == 0)
+        r = child_write_pid(execution->pid_file, child->pid, err);
+    if (r < 0)
+        child_abort(child);
+    else
+        child_proceed(child);
+    return r;
+}
+
+int container_exec(const struct state *state, const struct execution *execution, struct child *ret,
+                   struct error *err)
+{
+    STATE(sandbox);
+    struct profile profile;
+    struct exec_plan plan;
+    int r = check_running(state, err);
+    if (r == 0)
+        r = state_open_sandbox(state, &sandbox, err);
+    if (r == 0)
+        r = profile_restore(state->arena, state->profile_name, state->profile, &profile, err);
+    if (r < 0)
+        return r;
+    r = rewrite_exec(state->arena, execution->process, &profile, state->exec_context, &plan, err);
+    if (r < 0) {
+        record_refusal(state->audit_log, state->id, state->profile_name, err);
+        return r;
+    }
+
+    struct birth birth = { state, &sandbox, &profile, .bound = execution->bound };
+    struct child child = NO_CHILD;
+    r = start_monitor(&birth, execution, &plan, &child, err);
+    if (r == 0)
+        *ret = child;
+    return r;
+}

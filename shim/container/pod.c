@@ -1,0 +1,46 @@
+#include "shim/container/pod.h"
+
+#include <sys/stat.h>
+
+#include "base/text.h"
+
+static bool shares_network(const struct state *pod, const struct plan *plan)
+{
+    const char *path = arena_printf(pod->arena, "/proc/%d/ns/net", (int)pod->ledger->monitor);
+    struct stat theirs, ours;
+    return plan->network_path && stat(path, &theirs) == 0 && stat(plan->network_path, &ours) == 0 &&
+           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+}
+
+static const char *find_objection(const struct state *pod, const struct profile *profile,
+                                  const struct plan *plan)
+{
+    if (pod->role != ROLE_POD)
+        return "it is not a pod's sandbox";
+    if (!text_is(pod->profile_name, profile->name))
+        return arena_printf(pod->arena, "it runs under the profile %s, not %s", pod->profile_name,
+                            profile->name);
+    if (state_status(pod) != STATUS_RUNNING)
+        return "it is not running";
+    if ((pod->pod_uid || plan->pod_uid) && !text_is(pod->pod_uid, plan->pod_uid))
+        return "it belongs to another pod";
+    if (!shares_network(pod, plan))
+        return "the engine did not put this container in its network namespace";
+    return NULL;
+}
+
+int pod_open(const struct invocation *call, const struct profile *profile, const struct plan *plan,
+             struct state *ret, struct error *err)
+{
+    STATE(pod);
+    int r = state_open(call->arena, call->root, plan->pod_id, &pod, err);
+    if (r < 0 && r != -ENOENT)
+        return fail_within(err, r, "cannot join the pod's sandbox");
+    const char *objection =
+        r < 0 ? "runmoat has no sandbox of that id" : find_objection(&pod, profile, plan);
+    if (objection)
+        return fail(err, -EPERM, "refused to join the sandbox %s: %s", plan->pod_id, objection);
+    *ret = pod;
+    pod = NO_STATE;
+    return 0;
+}

@@ -1,0 +1,36 @@
+/* What the engine's --init would have done, without mounting a host program to do it. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "shim/launcher/launcher.h"
+
+int supervise(char **command)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+
+    pid_t child = fork();
+    if (child < 0) {
+        perror("runmoat: cannot start the command");
+        return 125;
+    }
+    if (child == 0) {
+        /* A group of its own, in the foreground, so that Ctrl-C reaches it once. */
+        setpgid(0, 0);
+        tcsetpgrp(STDIN_FILENO, getpid());
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        execute(command);
+    }
+
+    for (;;) {
+        int number = sigwaitinfo(&all, NULL), status;
+        if (number > 0 && number != SIGCHLD)
+            kill(child, number);
+        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
+            if (ended == child)
+                return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    }
+}

@@ -1,0 +1,197 @@
+/* The monitor of a pod's member: a container inside a sandbox that another monitor owns.
+ *
+ * It stays outside that sandbox's pid namespace, so it can still deliver the last output and the
+ * cause when the sandbox dies. When it goes, the owner frees what the member held. */
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/units.h"
+#include "hooks/namespace.h"
+#include "shim/monitor/birth.h"
+#include "shim/monitor/server.h"
+#include "shim/monitor/terminal.h"
+#include "shim/record.h"
+#include "shim/stage.h"
+
+#define KILL_TIMEOUT_USEC (5 * USEC_PER_SEC)
+
+enum {
+    TERMINATION_MESSAGE_MAX = 4096
+};
+
+struct member {
+    struct monitor monitor; /* first, so that one converts to the other */
+    const struct plan *plan;
+    struct server server;
+    struct stage_sources sources;
+    struct runsc_task waiter;
+    int message_source, message_target; /* the termination log on scratch, and kubelet's */
+};
+
+static int on_kill_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    monitor_finish(context, 128 + SIGKILL, 0);
+    return 0;
+}
+
+static void kill_member(struct monitor *monitor)
+{
+    struct error ignored;
+    if (((struct member *)monitor)->waiter.pid == 0 ||
+        monitor_send_signal(monitor, SIGKILL, RUNSC_ALL_PROCESSES, &ignored) < 0 ||
+        monitor_at(monitor, clock_boot_usec() + KILL_TIMEOUT_USEC, on_kill_timeout) < 0)
+        monitor_finish(monitor, 128 + SIGKILL, 0);
+}
+
+static void on_reaped(struct monitor *monitor, pid_t pid, int status)
+{
+    struct runsc_task *waiter = &((struct member *)monitor)->waiter;
+    struct error ignored;
+    if (pid != waiter->pid)
+        return;
+    status = runsc_conclude(waiter, status, &ignored);
+    if (status == 0)
+        status = runsc_waited_status(waiter, &ignored);
+    monitor_finish(monitor, status < 0 ? 128 + SIGKILL : status, 0);
+}
+
+static int start(struct member *member, const struct fd_list *stdio, struct error *err)
+{
+    struct monitor *monitor = &member->monitor;
+    for (size_t i = 0; i < stdio->count && i < 3; i++)
+        if (dup2(stdio->fds[i], (int)i) < 0)
+            return fail_errno(err, "cannot take the standard streams");
+    relay_resize(&monitor->relay);
+
+    int r = record_start(monitor->state, member->plan, err);
+    if (r == 0)
+        r = runsc_start(&monitor->runsc, monitor->relay.guest, err);
+    if (r == 0)
+        r = runsc_wait(&monitor->runsc, 0, &member->waiter, err);
+    return r < 0 ? r : relay_start(&monitor->relay, monitor->event, err);
+}
+
+static int handle_start(const struct request *request, struct error *err)
+{
+    struct monitor *monitor = request->monitor;
+    int r = monitor_check_startable(monitor, err);
+    if (r < 0)
+        return r;
+    return monitor_note_start(monitor, start((struct member *)monitor, request->fds, err), err);
+}
+
+static const struct request_handler handlers[] = { { "start", handle_start }, { 0 } };
+
+static int add_to_stage(void *context, struct error *err)
+{
+    const struct member *member = context;
+    const char *id = member->monitor.state->id;
+    int r = stage_add_container(id, member->plan, &member->sources, err);
+    return r < 0 ? r : stage_write_names(id, member->plan, member->monitor.profile, err);
+}
+
+static const char *reach(const struct monitor *monitor, const char *name)
+{
+    struct arena *arena = monitor->state->arena;
+    return stage_path_through(arena, monitor->sandbox->ledger->monitor,
+                              stage_path(arena, monitor->state->id, name));
+}
+
+static void open_termination_log(struct member *member)
+{
+    const struct monitor *monitor = &member->monitor;
+    for (size_t i = 0; i < member->plan->mount_count; i++) {
+        const struct planned_mount *mount = &member->plan->mounts[i];
+        if (mount->kind != MOUNT_TERMINATION_LOG || mount->handle < 0)
+            continue;
+        const char *name = arena_printf(monitor->state->arena, "mounts/%zu", i);
+        member->message_source = file_open(AT_FDCWD, reach(monitor, name), O_RDONLY, 0, 0);
+        member->message_target = file_open(AT_FDCWD, fd_path(mount->handle).text, O_WRONLY, 0, 0);
+        return;
+    }
+}
+
+/* kubelet reads the end of the file. */
+static void copy_termination_log(const struct member *member)
+{
+    char message[TERMINATION_MESSAGE_MAX];
+    off_t end = lseek(member->message_source, 0, SEEK_END);
+    ssize_t size = pread(member->message_source, message, sizeof(message),
+                         LARGER(end - TERMINATION_MESSAGE_MAX, 0));
+    if (size > 0)
+        fd_write_all(member->message_target, message, (size_t)size);
+}
+
+static int create_in_runsc(struct monitor *monitor, struct error *err)
+{
+    struct arena *arena = monitor->state->arena;
+    const char *id = monitor->state->id;
+    bool terminal = monitor->relay.terminal;
+    CLOSED int console =
+        terminal ? socket_listen(AT_FDCWD, reach(monitor, "console"), SOCK_STREAM) : -1;
+    if (terminal && console < 0)
+        return fail_code(err, console, "cannot make a console socket");
+
+    /* A container's bundle can be too deep for a socket's address, so runsc gets a short link. */
+    const char *link = arena_printf(arena, STAGE_DIRECTORY "/console-%d", getpid());
+    const char *link_here = stage_path_through(arena, monitor->sandbox->ledger->monitor, link);
+    if (terminal && symlink(stage_path(arena, id, "console"), link_here) < 0)
+        return fail_errno(err, "cannot make a console socket");
+
+    CLEANUP(runsc_task_close) struct runsc_task task = RUNSC_NO_TASK;
+    int r = runsc_create(&monitor->runsc, stage_path(arena, id, ""), NULL, terminal ? link : NULL,
+                         &task, err);
+    if (r == 0)
+        r = runsc_await(&task, err);
+    unlink(link_here);
+    if (r == 0 && terminal)
+        r = monitor->relay.ours[0] = terminal_take_from_runsc(console, err);
+    return SMALLER(r, 0);
+}
+
+static int set_up(struct member *member, const struct birth *birth, struct bundle *bundle,
+                  struct error *err)
+{
+    struct monitor *monitor = &member->monitor;
+    int r = birth_join(birth, monitor, bundle, err);
+    if (r == 0)
+        r = monitor_attach(monitor, err);
+    if (r == 0)
+        r = stage_take_sources(birth->state->arena, bundle, &member->sources, err);
+    if (r < 0)
+        return r;
+    r = namespace_call(monitor->runsc.monitor, add_to_stage, member, err);
+    stage_sources_close(&member->sources);
+    open_termination_log(member);
+    bundle_close(bundle);
+    if (r == 0)
+        r = create_in_runsc(monitor, err);
+    return r < 0 ? r : server_listen(&member->server, err);
+}
+
+int monitor_member(const struct birth *birth, struct bundle *bundle)
+{
+    static const struct monitor_kind kind = { monitor_signal_container, kill_member, on_reaped };
+    struct member member = {
+        .monitor = birth_container_monitor(birth, &kind, &bundle->plan),
+        .plan = &bundle->plan,
+        .server = { &member.monitor, handlers },
+        .waiter = RUNSC_NO_TASK,
+        .message_source = -1,
+        .message_target = -1,
+    };
+    struct monitor *monitor = &member.monitor;
+    struct error err;
+    if (birth_complete(birth, monitor, set_up(&member, birth, bundle, &err), NULL, &err) < 0)
+        return EXIT_FAILURE;
+    monitor_announce_changes(monitor, member.plan->changes);
+
+    int status = monitor_run(monitor);
+    copy_termination_log(&member);
+    record_stop(birth->state, status, NULL);
+    return status;
+}

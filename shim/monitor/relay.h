@@ -1,0 +1,36 @@
+/* A workload's standard streams. The workload gets pipes or a terminal of our making, never the
+ * engine's descriptors, and its output is counted and moved but never looked into. */
+#pragma once
+
+#include "shim/ledger.h"
+#include "shim/monitor/stream.h"
+
+struct relay {
+    bool terminal;
+    int guest[3]; /* the workload's ends, until relay_start */
+    int ours[3];  /* with a terminal, only the first: its master */
+    struct stream input, output, errors;
+
+    /* Output must fit both: this workload's limit, and one that it shares with others. The two
+     * accounts are the same for a container that is alone. */
+    uint64_t own_limit, shared_limit;
+    struct output_account *own, *shared;
+    bool cut, cut_reported;
+
+    void *context;
+    void (*on_cut)(void *context);
+    void (*on_progress)(void *context);
+};
+
+/* Makes the pipes. With a terminal, the caller sets ours[0] before relay_start instead. */
+MUST_CHECK int relay_open(struct relay *relay, struct error *err);
+/* Starts moving bytes to and from descriptors 0, 1 and 2. */
+MUST_CHECK int relay_start(struct relay *relay, sd_event *event, struct error *err);
+/* Prints "runmoat: TEXT", escaped, where the workload's errors go. */
+void relay_notice(struct relay *relay, const char *text);
+void relay_resize(const struct relay *relay);
+
+void relay_close_soon(struct relay *relay);
+bool relay_is_done(const struct relay *relay);
+/* Counts whatever was not delivered. */
+void relay_finish(struct relay *relay);

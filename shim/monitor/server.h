@@ -1,0 +1,47 @@
+/* A container monitor's control socket. Only root can reach it. */
+#pragma once
+
+#include "shim/monitor/monitor.h"
+
+struct server;
+
+struct peer {
+    struct server *server;
+    struct peer *next;
+    sd_event_source *source;
+    int socket;
+
+    /* Set for another monitor of this sandbox, which stays connected while it lives. */
+    bool attached;
+    char *member, *exec;
+};
+
+struct request {
+    struct monitor *monitor;
+    struct peer *peer;
+    const struct json *message;
+    const struct fd_list *fds;
+};
+
+struct request_handler {
+    const char *name; /* NULL ends the table */
+    int (*handle)(const struct request *request, struct error *err);
+};
+
+struct server {
+    struct monitor *monitor;
+    const struct request_handler *handlers;
+    /* An attached peer has gone without a "detach". */
+    void (*on_lost)(struct monitor *monitor, const struct peer *peer);
+    struct peer *peers;
+};
+
+/* Serves `handlers`, and the requests that every container takes: "signal" and "resumed". */
+MUST_CHECK int server_listen(struct server *server, struct error *err);
+
+/* Handlers for "attach" and "detach". */
+int server_attach(const struct request *request, struct error *err);
+int server_detach(const struct request *request, struct error *err);
+
+/* Has every attached monitor print a notice. */
+void server_broadcast(const struct server *server, const char *notice);

@@ -1,0 +1,17 @@
+/* Ending part of a sandbox from its first monitor. Each takes several runsc calls, so a child does
+ * it. They fail only if that child cannot start. */
+#pragma once
+
+#include "shim/monitor/monitor.h"
+
+/* An exec's pid in the guest, from the file that runsc wrote; 0 if it has not yet. */
+pid_t exec_guest_pid(const char *pid_file);
+
+/* Ends an exec of `member`, or with NULL, of the first container. */
+MUST_CHECK int sweep_exec(const struct monitor *monitor, const char *member, const char *name);
+
+/* Ends a member, and frees what it held in the sandbox. */
+MUST_CHECK int sweep_member(const struct monitor *monitor, const char *member);
+
+/* Kills the runsc commands that other monitors have running in the sandbox. */
+void sweep_visitors(void);

@@ -1,0 +1,96 @@
+#include "shim/monitor/verdict.h"
+
+#include <inttypes.h>
+
+#include "base/units.h"
+#include "shim/record.h"
+
+static void record_limit(const struct monitor *monitor, const char *limit, const char *value)
+{
+    ARENA(arena);
+    struct json *fields = json_new(&arena, JSON_OBJECT);
+    json_add_string(fields, "limit", limit);
+    json_add_string(fields, "value", value);
+    json_add_string(fields, "exec", monitor->exec);
+    record_event(monitor->state, "limit", fields);
+}
+
+void verdict_output_cut(struct monitor *monitor)
+{
+    const struct relay *relay = &monitor->relay;
+    bool total = monitor->exec && relay->own->kept < relay->own_limit;
+    bool own = relay->own->kept >= relay->own_limit;
+    const char *key = total ? "output_total" : "output";
+    struct formatted size = format_size(own ? relay->own_limit : relay->shared_limit);
+    monitor_notice(monitor, "output limit of %s reached%s; %s (an operator can raise limits.%s)",
+                   size.text, total ? " by this sandbox's execs together" : "",
+                   monitor->profile->end_on_output_limit ? "ending it" : "the rest is dropped",
+                   key);
+    record_limit(monitor, key, size.text);
+}
+
+/* Whether the sandbox as a whole has ended for a cause that is not this workload's own. */
+static enum reason sandbox_fate(const struct monitor *monitor, int status)
+{
+    enum reason reason = monitor->sandbox->ledger->reason;
+    if (status == 0)
+        return REASON_EXITED;
+    if (reason != REASON_NONE)
+        return reason == REASON_EXITED || reason == REASON_OUTPUT_LIMIT ? REASON_KILLED : reason;
+    /* The kernel acts before the sandbox's monitor hears of it. */
+    struct cgroup_usage usage = cgroup_read_usage(&monitor->sandbox->cgroup);
+    if (usage.oom_kills > 0)
+        return REASON_OOM;
+    return usage.refused_forks > 0 ? REASON_PROCESS_LIMIT : REASON_EXITED;
+}
+
+static void report_limit(struct monitor *monitor, const char *what, const char *key,
+                         const char *value, bool record)
+{
+    monitor_notice(monitor, "%s of %s reached; ended it (an operator can raise limits.%s)", what,
+                   value, key);
+    if (record)
+        record_limit(monitor, key, value);
+}
+
+int verdict_reach(struct monitor *monitor, int status)
+{
+    ARENA(arena);
+    uint32_t none = REASON_NONE;
+    bool own_cause = *monitor->reason != REASON_NONE;
+    if (!own_cause)
+        atomic_compare_exchange_strong(monitor->reason, &none, sandbox_fate(monitor, status));
+
+    /* A limit of the whole sandbox goes on record once, from its own monitor. */
+    bool record = own_cause || monitor->owns_sandbox;
+    const struct ledger *limits = monitor->sandbox->ledger;
+    switch ((enum reason) * monitor->reason) {
+    case REASON_TIMEOUT:
+        report_limit(
+            monitor, "time limit", "time",
+            format_duration(own_cause && monitor->exec ? monitor->time_limit : limits->time).text,
+            record);
+        return EXIT_TIMEOUT;
+    case REASON_OOM:
+        report_limit(monitor, "out of memory: limit", "memory", format_size(limits->memory).text,
+                     record);
+        return EXIT_KILLED;
+    case REASON_PROCESS_LIMIT:
+        report_limit(monitor, "process limit", "processes",
+                     arena_printf(&arena, "%" PRIu64, (uint64_t)limits->processes), record);
+        return EXIT_KILLED;
+    case REASON_OUTPUT_LIMIT:
+        return EXIT_CUT;
+    case REASON_ERROR:
+        monitor_notice(monitor, "%s", monitor->why ? monitor->why : "the sandbox failed");
+        return EXIT_RUNMOAT_FAILED;
+    case REASON_DENIED:
+        if (monitor->why)
+            monitor_notice(monitor, "%s", monitor->why);
+        return EXIT_KILLED;
+    case REASON_KILLED:
+        return EXIT_KILLED;
+    default:
+        return status;
+    }
+}

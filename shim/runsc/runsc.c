@@ -1,0 +1,278 @@
+#include "shim/runsc/runsc.h"
+
+#include <sched.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/units.h"
+#include "hooks/namespace.h"
+#include "shim/bundle.h"
+#include "shim/runsc/spec.h"
+
+#define SANDBOX_PID_FILE STAGE_DIRECTORY "/sandbox.pid"
+#define CRASH_FILE STAGE_DIRECTORY "/crash.log"
+
+enum {
+    KNOWS_NEW_SYSCTLS = 20240807,
+    SIGNAL_MAX = 31,
+    TIMEOUT_MS = 120000,
+};
+
+struct command {
+    const char *const *words; /* the verb and its flags */
+    const char *last;         /* after the container's id */
+    const int *stdio;         /* NULL captures stdout */
+    const int *input;         /* becomes descriptor 4 */
+    bool terminal;
+    bool hide_sysctls;
+};
+
+static int prepare(void *context)
+{
+    const struct command *command = context;
+    /* When memory runs out, the kernel should take any of gVisor's processes before the monitor. */
+    int r = file_set(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+    if (r < 0)
+        return r;
+    if (command->terminal && (setsid() < 0 || ioctl(command->stdio[0], TIOCSCTTY, 0) < 0))
+        return negative_errno();
+    /* Older releases take a namespace with net.core sysctls for the host's, and since Linux 6.11
+     * every namespace has them. This one is the inner namespace, which we made. */
+    if (command->hide_sysctls &&
+        (unshare(CLONE_NEWNS) < 0 || mount("none", "/proc/sys/net", "tmpfs", MS_RDONLY, NULL) < 0))
+        return negative_errno();
+    return 0;
+}
+
+/* runsc stores none of its global flags, so every call repeats them. */
+static const char **make_argv(struct arena *arena, const struct runsc *runsc,
+                              const struct command *command)
+{
+    struct json *argv = json_new(arena, JSON_ARRAY);
+    const char *const always[] = {
+        runsc->path,
+        "--root=" STAGE_DIRECTORY "/runsc",
+        "--panic-log=" CRASH_FILE,
+        "--log=/proc/self/fd/3",
+        "--log-format=json",
+        "--network=sandbox",
+        "--cpu-num-from-quota",
+        runsc->shared_root ? "--file-access=shared" : "--file-access=exclusive",
+        runsc->shared_mounts ? "--file-access-mounts=shared" : "--file-access-mounts=exclusive",
+        /* Its own overlay would keep writes outside scratch, and outside scratch's limits. */
+        "--overlay2=none",
+    };
+    for (size_t i = 0; i < LENGTH(always); i++)
+        json_add_string(argv, NULL, always[i]);
+    for (const char *const *word = command->words; *word; word++)
+        json_add_string(argv, NULL, *word);
+    json_add_printf(argv, NULL, "%s%s", runsc->member ? "member-" : RUNSC_SANDBOX_ID,
+                    runsc->member ? runsc->member : "");
+    json_add_string(argv, NULL, command->last);
+    return json_as_strings(arena, argv);
+}
+
+static int launch(const struct runsc *runsc, const struct command *command, struct runsc_task *ret,
+                  struct error *err)
+{
+    ARENA(arena);
+    CLOSED int log = memfd_create("runsc-log", MFD_CLOEXEC);
+    CLOSED int output = command->stdio ? -1 : memfd_create("runsc-output", MFD_CLOEXEC);
+    if (log < 0 || (!command->stdio && output < 0))
+        return fail_errno(err, "cannot run runsc");
+
+    const int *stdio = command->stdio ? command->stdio : (int[]){ -1, output, -1 };
+    const struct spawn spawn = {
+        .argv = make_argv(&arena, runsc, command),
+        .fds = (int[]){ stdio[0], stdio[1], stdio[2], log, command->input ? *command->input : -1 },
+        .fd_count = command->input ? 5 : 4,
+        .prepare = prepare,
+        .context = (void *)command,
+    };
+    pid_t pid = namespace_spawn(runsc->monitor, &spawn, err);
+    if (pid < 0)
+        return pid;
+    *ret = (struct runsc_task){ command->words[0], pid, fd_take(&log), fd_take(&output) };
+    return 0;
+}
+
+void runsc_task_close(struct runsc_task *task)
+{
+    fd_close(&task->log);
+    fd_close(&task->output);
+    task->pid = 0;
+}
+
+static void read_back(int fd, struct buffer *out)
+{
+    if (fd >= 0 && (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, MIB, out) < 0))
+        return; /* what there is will do */
+}
+
+/* The first error is the cause. Later ones only say that the sandbox went away. */
+static const char *first_error(struct arena *arena, int log)
+{
+    BUFFER(text);
+    read_back(log, &text);
+    struct span rest = span_of(text.data, text.size), piece;
+    /* The entries are not always on lines of their own. */
+    for (const uint8_t *start = rest.data; span_take_until(&rest, '}', &piece);) {
+        struct json *entry;
+        struct error ignored;
+        if (json_parse(arena, span_of(start, (size_t)(rest.data - start)), &entry, &ignored) == 0)
+            return json_get_string(entry, "msg");
+        if (rest.data - start > 8192)
+            break;
+    }
+    return NULL;
+}
+
+int runsc_conclude(struct runsc_task *task, int status, struct error *err)
+{
+    ARENA(arena);
+    task->pid = 0;
+    if (status < 0)
+        return fail_code(err, status, "runsc %s did not finish", task->verb);
+    if (status == 0)
+        return 0;
+    const char *why = first_error(&arena, task->log);
+    return fail(err, -EIO, "runsc %s failed: %s", task->verb,
+                why ? why : arena_printf(&arena, "exit status %d", status));
+}
+
+int runsc_await(struct runsc_task *task, struct error *err)
+{
+    return runsc_conclude(task, process_wait(task->pid, TIMEOUT_MS), err);
+}
+
+static int run(const struct runsc *runsc, const struct command *command, struct buffer *output,
+               struct error *err)
+{
+    CLEANUP(runsc_task_close) struct runsc_task task = RUNSC_NO_TASK;
+    int r = launch(runsc, command, &task, err);
+    if (r == 0)
+        r = runsc_await(&task, err);
+    if (output)
+        read_back(task.output, output);
+    return r;
+}
+
+int runsc_create(const struct runsc *runsc, const char *bundle, const int stdio[3],
+                 const char *console_socket, struct runsc_task *ret, struct error *err)
+{
+    ARENA(arena);
+    const char *words[] = {
+        "create",
+        arena_printf(&arena, "--bundle=%s", bundle),
+        runsc->member ? "--pid-file=" : "--pid-file=" SANDBOX_PID_FILE,
+        console_socket ? arena_printf(&arena, "--console-socket=%s", console_socket) : NULL,
+        NULL,
+    };
+    const struct command command = { words, .stdio = runsc->member ? NULL : stdio };
+    return launch(runsc, &command, ret, err);
+}
+
+int runsc_start(const struct runsc *runsc, const int stdio[3], struct error *err)
+{
+    const struct command command = {
+        (const char *[]){ "start", NULL },
+        .stdio = runsc->member ? stdio : NULL,
+        .hide_sysctls = !runsc->member && runsc->release < KNOWS_NEW_SYSCTLS,
+    };
+    return run(runsc, &command, NULL, err);
+}
+
+pid_t runsc_sandbox_pid(struct error *err)
+{
+    BUFFER(text);
+    uint64_t pid;
+    if (file_read(AT_FDCWD, SANDBOX_PID_FILE, 32, &text) < 0 ||
+        !parse_uint(buffer_text(&text), &pid) || pid <= 1 || pid > INT32_MAX)
+        return fail(err, -EIO, "runsc did not say which process the sandbox is");
+    return (pid_t)pid;
+}
+
+const char *runsc_crash(struct arena *arena)
+{
+    BUFFER(text);
+    int r = file_read(AT_FDCWD, CRASH_FILE, 4 * KIB, &text);
+    if (r < 0 && r != -EFBIG)
+        return NULL;
+    const char *line = strstr(buffer_text(&text), "panic: ");
+    if (!line)
+        line = strstr(buffer_text(&text), "fatal error: ");
+    return line ? arena_copy(arena, line, SMALLER(strcspn(line, "\n"), 300)) : NULL;
+}
+
+int runsc_exec(const struct runsc *runsc, struct span process, const int stdio[3], bool terminal,
+               const char *pid_file, struct runsc_task *ret, struct error *err)
+{
+    ARENA(arena);
+    CLOSED int input = fd_from_bytes("process", process.data, process.size);
+    if (input < 0)
+        return fail_code(err, input, "cannot run runsc");
+    const char *words[] = {
+        "exec",
+        "--process=/proc/self/fd/4",
+        pid_file ? arena_printf(&arena, "--internal-pid-file=%s", pid_file) : NULL,
+        NULL,
+    };
+    /* As the terminal's session leader, runsc gets its signals and passes them to the guest. */
+    const struct command command = { words, .stdio = stdio, .input = &input, .terminal = terminal };
+    return launch(runsc, &command, ret, err);
+}
+
+int runsc_wait(const struct runsc *runsc, pid_t pid, struct runsc_task *ret, struct error *err)
+{
+    ARENA(arena);
+    const char *words[] = { "wait", pid > 0 ? arena_printf(&arena, "--pid=%d", pid) : NULL, NULL };
+    return launch(runsc, &(struct command){ words }, ret, err);
+}
+
+int runsc_waited_status(const struct runsc_task *task, struct error *err)
+{
+    ARENA(arena);
+    BUFFER(text);
+    struct json *result = NULL;
+    read_back(task->output, &text);
+    if (json_parse(&arena, span_of(text.data, text.size), &result, err) < 0 ||
+        json_get_uint(result, "exitStatus", 256) > 255)
+        return fail(err, -EIO, "runsc wait gave no exit status");
+    return (int)json_get_uint(result, "exitStatus", 0);
+}
+
+int runsc_signal(const struct runsc *runsc, int number, pid_t target, struct runsc_task *ret,
+                 struct error *err)
+{
+    ARENA(arena);
+    if (number < 1 || number > SIGNAL_MAX)
+        return fail(err, -EINVAL, "runsc cannot send signal %d, only 1 to %d", number, SIGNAL_MAX);
+    const char *words[] = { "kill", NULL, NULL };
+    if (target != RUNSC_FIRST_PROCESS)
+        words[1] = target > 0 ? arena_printf(&arena, "--pid=%d", target) : "--all";
+    return launch(runsc, &(struct command){ words, arena_printf(&arena, "%d", number) }, ret, err);
+}
+
+int runsc_set_paused(const struct runsc *runsc, bool paused, struct error *err)
+{
+    const char *words[] = { paused ? "pause" : "resume", NULL };
+    return run(runsc, &(struct command){ words }, NULL, err);
+}
+
+int runsc_list_processes(const struct runsc *runsc, struct buffer *out, struct error *err)
+{
+    const char *words[] = { "ps", NULL };
+    return run(runsc, &(struct command){ words }, out, err);
+}
+
+int runsc_delete(const struct runsc *runsc, struct error *err)
+{
+    const char *words[] = { "delete", "--force", NULL };
+    return run(runsc, &(struct command){ words }, NULL, err);
+}

@@ -1,0 +1,76 @@
+/* The only code that knows runsc's flags, versions and quirks.
+ *
+ * Each sandbox has a runsc state directory of its own, on its stage, so no container can name or
+ * join another sandbox, and all of that state goes with the monitor. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/span.h"
+
+struct runsc {
+    const char *path;
+    unsigned release;   /* its date: 20240729 */
+    bool shared_root;   /* the host may change files in a writable root while it runs */
+    bool shared_mounts; /* and the same for the other mounts */
+    int monitor;        /* as in hooks/namespace.h */
+    const char *member; /* the id of a pod's member, or NULL for the sandbox's first container */
+};
+
+/* Finds runsc (`path` may be NULL) and learns its release. */
+MUST_CHECK int runsc_find(struct arena *arena, const char *path, struct runsc *ret,
+                          struct error *err);
+/* From what `runsc --version` prints; 0 if it names none. Pure. */
+unsigned runsc_parse_release(const char *text);
+
+/* A runsc command that is under way. */
+struct runsc_task {
+    const char *verb;
+    pid_t pid;
+    int log, output;
+};
+#define RUNSC_NO_TASK ((struct runsc_task){ .log = -1, .output = -1 })
+
+/* Waits for it, and fails with runsc's own reason. */
+MUST_CHECK int runsc_await(struct runsc_task *task, struct error *err);
+/* The same, for a task that the caller has reaped. */
+MUST_CHECK int runsc_conclude(struct runsc_task *task, int status, struct error *err);
+void runsc_task_close(struct runsc_task *task);
+
+/* A sandbox's first container takes its `stdio` here, and a member at runsc_start. With a
+ * `console_socket`, either gets a terminal here instead. */
+MUST_CHECK int runsc_create(const struct runsc *runsc, const char *bundle, const int stdio[3],
+                            const char *console_socket, struct runsc_task *ret, struct error *err);
+MUST_CHECK int runsc_start(const struct runsc *runsc, const int stdio[3], struct error *err);
+/* After runsc_create: the process whose exit status is that of the first container. */
+MUST_CHECK pid_t runsc_sandbox_pid(struct error *err);
+/* The first line of the sandbox's crash report, or NULL if gVisor itself did not crash. */
+const char *runsc_crash(struct arena *arena);
+
+/* Ends with the process, and with its status. Writes its pid in the guest to `pid_file`. */
+MUST_CHECK int runsc_exec(const struct runsc *runsc, struct span process, const int stdio[3],
+                          bool terminal, const char *pid_file, struct runsc_task *ret,
+                          struct error *err);
+/* Ends with a member, or with the guest process `pid` if that is not 0. */
+MUST_CHECK int runsc_wait(const struct runsc *runsc, pid_t pid, struct runsc_task *ret,
+                          struct error *err);
+/* The exit status that a concluded runsc_wait reported. */
+MUST_CHECK int runsc_waited_status(const struct runsc_task *task, struct error *err);
+
+enum {
+    RUNSC_FIRST_PROCESS = 0,
+    RUNSC_ALL_PROCESSES = -1
+};
+/* `target` is one of the above, or a pid in the guest. */
+MUST_CHECK int runsc_signal(const struct runsc *runsc, int number, pid_t target,
+                            struct runsc_task *ret, struct error *err);
+
+MUST_CHECK int runsc_set_paused(const struct runsc *runsc, bool paused, struct error *err);
+MUST_CHECK int runsc_list_processes(const struct runsc *runsc, struct buffer *out,
+                                    struct error *err);
+/* For a member only. The first container needs none: its monitor takes everything with it. */
+MUST_CHECK int runsc_delete(const struct runsc *runsc, struct error *err);

@@ -1,0 +1,38 @@
+#include "shim/runsc/spec.h"
+
+#include "shim/stage.h"
+
+static struct json *object_at(struct json *parent, const char *key)
+{
+    struct json *object = json_get(parent, key);
+    return object ? object : json_add_object(parent, key);
+}
+
+static void add_namespace(struct json *namespaces, const char *type, const char *path)
+{
+    struct json *entry = json_add_object(namespaces, NULL);
+    json_add_string(entry, "type", type);
+    json_add_string(entry, "path", path);
+}
+
+void runsc_complete_spec(const struct plan *plan, const char *cgroup_path)
+{
+    struct json *platform = object_at(plan->spec, "linux");
+    struct json *namespaces = json_add_array(platform, "namespaces");
+    add_namespace(namespaces, "mount", NULL);
+    add_namespace(namespaces, "ipc", NULL);
+    add_namespace(namespaces, "uts", NULL);
+    add_namespace(namespaces, "network", STAGE_INNER_NETWORK);
+    /* To runsc, a member with no pid namespace shares the first container's. */
+    if (!plan->share_pids)
+        add_namespace(namespaces, "pid", NULL);
+
+    if (plan->role != ROLE_MEMBER)
+        json_add_string(platform, "cgroupsPath", cgroup_path);
+    if (plan->role == ROLE_ALONE)
+        return;
+    struct json *annotations = object_at(plan->spec, "annotations");
+    json_add_string(annotations, "io.kubernetes.cri.container-type",
+                    plan->role == ROLE_POD ? "sandbox" : "container");
+    json_add_string(annotations, "io.kubernetes.cri.sandbox-id", RUNSC_SANDBOX_ID);
+}

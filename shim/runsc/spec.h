@@ -1,0 +1,10 @@
+#pragma once
+
+#include "oci/rewrite.h"
+
+/* What runsc calls every sandbox. It never sees two. */
+#define RUNSC_SANDBOX_ID "sandbox"
+
+/* Adds to the plan's spec what only runsc needs: its namespaces, its cgroup (which may be NULL) and
+ * its place in a pod. */
+void runsc_complete_spec(const struct plan *plan, const char *cgroup_path);

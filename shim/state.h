@@ -1,0 +1,63 @@
+/* A container's state, in <root>/<id>/:
+ *
+ *     runmoat.json   what `create` decided; never changed
+ *     ledger         see shim/ledger.h
+ *     lock           held by the monitor for as long as it lives
+ *     control        the monitor's socket */
+#pragma once
+
+#include "hooks/cgroup/cgroup.h"
+#include "shim/bundle.h"
+#include "shim/ledger.h"
+#include "shim/runsc/runsc.h"
+
+#define STATE_CONTROL "control"
+
+struct state {
+    struct arena *arena;
+    const char *root, *id;
+    int directory;
+    struct ledger *ledger;
+
+    const char *bundle, *rootfs, *created, *audit_log;
+    /* The profile as it was at `create`. Editing its file changes no running sandbox. */
+    const char *profile_name;
+    const struct json *profile;
+    struct runsc runsc;
+    struct cgroup cgroup;
+    enum role role;
+    const char *pod_id, *pod_uid;
+    bool stdio_at_start;
+    const struct json *exec_context;
+    const struct json *process; /* the defaults of an exec that has no process file */
+};
+#define NO_STATE ((struct state){ .directory = -1 })
+#define STATE(name) CLEANUP(state_close) struct state name = NO_STATE
+
+MUST_CHECK int state_check_id(const char *id, struct error *err);
+
+/* Stores a new container, from the fields of `state` but `directory` and `ledger`. */
+MUST_CHECK int state_create(struct state *state, struct error *err);
+/* -ENOENT if there is no such container. */
+MUST_CHECK int state_open(struct arena *arena, const char *root, const char *id, struct state *ret,
+                          struct error *err);
+/* The state of the container that owns the sandbox: a member's pod, or else the same one. */
+MUST_CHECK int state_open_sandbox(const struct state *state, struct state *ret, struct error *err);
+/* Every container's id, sorted and ended by NULL. */
+const char **state_list(struct arena *arena, const char *root);
+/* Also what a killed `create` left. Leaves another runtime's container of that id alone. */
+MUST_CHECK int state_remove(const char *root, const char *id, struct error *err);
+void state_close(struct state *state);
+
+/* Marks the calling process as the monitor until it ends. */
+MUST_CHECK int state_claim(const struct state *state, struct error *err);
+/* A pidfd of the monitor, or -ESRCH. Never call it in that monitor: it would drop the lock. */
+MUST_CHECK int state_open_monitor(const struct state *state);
+/* The same holds for this. */
+enum status state_status(const struct state *state);
+/* Of a stopped container. */
+int state_exit_status(const struct state *state);
+
+const char *status_name(enum status status);
+/* The state as the OCI specification prints it, and gives it to hooks. */
+struct json *state_to_oci(const struct state *state, enum status status);

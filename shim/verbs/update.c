@@ -1,0 +1,115 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "shim/control.h"
+#include "shim/record.h"
+#include "shim/verbs/operand.h"
+
+/* runc's flags, and where each goes in linux.resources. */
+static const struct {
+    const char *flag, *object, *key;
+    bool (*parse)(const char *text, uint64_t *ret);
+} settings[] = {
+    { "memory", "memory", "limit", parse_size },
+    { "cpu-quota", "cpu", "quota", parse_uint },
+    { "cpu-period", "cpu", "period", parse_uint },
+    { "pids-limit", "pids", "limit", parse_uint },
+};
+
+static int resources_from_flags(struct arena *arena, const char **values, struct json **ret,
+                                struct error *err)
+{
+    struct json *resources = *ret = json_new(arena, JSON_OBJECT);
+    for (size_t i = 0; i < LENGTH(settings); i++) {
+        uint64_t number;
+        if (!values[i])
+            continue;
+        if (!settings[i].parse(values[i], &number))
+            return fail(err, USAGE_ERROR, "--%s %s is not valid", settings[i].flag, values[i]);
+        struct json *object = json_get(resources, settings[i].object);
+        json_add_uint(object ? object : json_add_object(resources, settings[i].object),
+                      settings[i].key, number);
+    }
+    return 0;
+}
+
+static int resources_from_file(struct arena *arena, const char *path, struct json **ret,
+                               struct error *err)
+{
+    if (!text_is(path, "-"))
+        return json_load(arena, AT_FDCWD, path, SPEC_SIZE_MAX, ret, err);
+    BUFFER(text);
+    int r = fd_read_all(STDIN_FILENO, SPEC_SIZE_MAX, &text);
+    if (r < 0)
+        return fail_code(err, r, "cannot read the resources from stdin");
+    r = json_parse(arena, span_of(text.data, text.size), ret, err);
+    return r < 0 ? fail_within(err, r, "the resources on stdin") : 0;
+}
+
+static void report(const struct state *state, const struct profile *profile,
+                   const struct limits *limits, const struct change *changes)
+{
+    struct json *fields = json_new(state->arena, JSON_OBJECT);
+    describe_limits(fields, limits);
+    changes_to_json(changes, json_add_array(fields, "changes"));
+    record_event(state, "update", fields);
+    for (const struct change *change = changes; change; change = change->next) {
+        BUFFER(line);
+        text_append_escaped(&line, span_of_text(change_describe(state->arena, change)));
+        if (change->asked && profile->notices)
+            fprintf(stderr, "runmoat: %s\n", buffer_text(&line));
+    }
+}
+
+static int apply(const struct state *state, const struct json *resources, struct error *err)
+{
+    struct profile profile;
+    struct change *changes = NULL;
+    struct ledger *ledger = state->ledger;
+    int r = profile_restore(state->arena, state->profile_name, state->profile, &profile, err);
+    if (r < 0)
+        return r;
+    struct limits limits = profile.limits;
+    limits.cpus = ledger->cpus;
+    limits.memory = ledger->memory;
+    limits.processes = ledger->processes;
+    limits.time = ledger->time;
+    limits.output = ledger->output;
+    r = rewrite_update(state->arena, resources, &profile, &limits, &changes, err);
+    /* A pod's limits bind its sandbox as a whole, and a member has none of its own. */
+    if (r < 0 || state->role == ROLE_MEMBER)
+        return r;
+
+    struct cgroup_limits cgroup = container_cgroup_limits(&limits);
+    r = cgroup_update(&state->cgroup, &cgroup, err);
+    if (r < 0)
+        return r;
+    ledger->cpus = limits.cpus;
+    ledger->memory = limits.memory;
+    ledger->processes = limits.processes;
+    report(state, &profile, &limits, changes);
+    return 0;
+}
+
+int verb_update(const struct invocation *call, char **args, struct error *err)
+{
+    STATE(state);
+    const char *file = NULL, *values[LENGTH(settings)] = { 0 };
+    struct option_spec flags[LENGTH(settings) + 2] = { { "resources", 'r', .value = &file } };
+    for (size_t i = 0; i < LENGTH(settings); i++)
+        flags[i + 1] = (struct option_spec){ settings[i].flag, .value = &values[i] };
+    int r = open_operand(call, flags, args, 0, &state, err);
+    if (r < 0)
+        return r;
+    if (state_status(&state) == STATUS_STOPPED)
+        return fail(err, -ESRCH, NOT_RUNNING);
+
+    struct json *resources;
+    r = file ? resources_from_file(call->arena, file, &resources, err)
+             : resources_from_flags(call->arena, values, &resources, err);
+    return r < 0 ? r : apply(&state, resources, err);
+}
