@@ -107,11 +107,26 @@ static const char *find_held(const struct rewrite *rw, const struct source_facts
     return held ? arena_printf(rw->arena, "holds %s, which is protected", held) : NULL;
 }
 
+/* Docker's and Podman's <data>/volumes/<name>/_data holds a user's files, not the engine's. */
+static const char *find_volume(struct arena *arena, const char *path)
+{
+    for (; !text_is(path, "/"); path = path_parent(arena, path))
+        if (text_is(path_name(path), "_data") &&
+            text_is(path_name(path_parent(arena, path_parent(arena, path))), "volumes"))
+            return path;
+    return NULL;
+}
+
 static const char *find_enclosing(const struct rewrite *rw, const char *path)
 {
-    for (const struct protected_path *entry = rw->protected_paths; entry; entry = entry->next)
+    const char *volume = find_volume(rw->arena, path);
+    for (const struct protected_path *entry = rw->protected_paths; entry; entry = entry->next) {
+        const char *rest = volume ? path_within(volume, entry->facts.path) : NULL;
+        if (text_after(rest, "volumes/") || text_after(rest, "storage/volumes/"))
+            continue;
         if (entry->sealed && path_within(path, entry->facts.path))
             return arena_printf(rw->arena, "is in %s, which is protected", entry->facts.path);
+    }
     return NULL;
 }
 
@@ -178,16 +193,6 @@ void plan_host_mount(struct rewrite *rw, const struct bind *bind, bool write)
                                                .handle = bind->source.handle, .write = write });
 }
 
-/* Docker's and Podman's <data>/volumes/<name>/_data holds a user's files, not the engine's. */
-static const char *find_volume(struct arena *arena, const char *path)
-{
-    for (; !text_is(path, "/"); path = path_parent(arena, path))
-        if (text_is(path_name(path), "_data") &&
-            text_is(path_name(path_parent(arena, path_parent(arena, path))), "volumes"))
-            return path;
-    return NULL;
-}
-
 /* Mounting a parent must not make writable what a narrower rule keeps read-only. */
 static bool may_write(const struct profile *profile, const struct mount_rule *rule,
                       const char *path)
@@ -207,7 +212,7 @@ static void judge_at(struct rewrite *rw, const struct bind *bind, const char *pa
     source.path = path;
     if (!problem && path != bind->source.path)
         problem = find_held(rw, &source, false);
-    if (!problem && !find_volume(rw->arena, path))
+    if (!problem)
         problem = find_enclosing(rw, path);
     if (problem) {
         drop_mount(rw, bind->shown, NULL, "%s %s", path, problem);

@@ -121,11 +121,11 @@ static bool provide_home(struct rewrite *rw, const char *home)
     /* System accounts have such homes, and mean that they have none. */
     static const char *const placeholders[] = { "/nonexistent", "/bin",      "/sbin",
                                                 "/usr/bin",     "/usr/sbin", NULL };
-    if (!home || home[0] != '/' || !utf8_is_valid(span_of_text(home)) ||
-        secret_kind(span_of_text(home)))
+    if (!home || home[0] != '/')
         return false;
-    rw->plan.home = path_clean(rw->arena, home);
-    return !text_in(rw->plan.home, placeholders) && provide(rw, rw->plan.home, false);
+    home = rw->plan.home = path_clean(rw->arena, home);
+    return utf8_is_valid(span_of_text(home)) && !secret_kind(span_of_text(home)) &&
+           !text_in(home, placeholders) && provide(rw, home, false);
 }
 
 static void choose_home(struct rewrite *rw)

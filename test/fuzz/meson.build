@@ -1,6 +1,9 @@
 # NAME: the layers that fuzz_NAME.c needs. Its corpus is corpus/NAME/.
 fuzz_targets = {
     'json': base,
+    'profile': profiles,
+    'rewrite': oci,
+    'text': oci,
 }
 
 foreach name, needs : fuzz_targets

@@ -1,8 +1,18 @@
 cmocka = dependency('cmocka')
 
+corpus = meson.project_source_root() / 'test/fuzz/corpus'
+with_corpus = declare_dependency(compile_args: '-DCORPUS="@0@"'.format(corpus))
+
 # NAME: the layers that test_NAME.c needs.
 unit_tests = {
+    'base_text': base,
+    'facts': shim,
     'json': base,
+    'profile': profiles,
+    'rewrite': [oci, with_corpus],
+    'rewrite_mounts': [oci, with_corpus],
+    'seccomp': profiles,
+    'secrets': oci,
 }
 
 foreach name, needs : unit_tests
