@@ -205,8 +205,9 @@ static void emit_mounts(struct rewrite *rw)
     struct json *mounts = json_add_array(rw->plan.spec, "mounts");
     add_mount(mounts, "/proc", "proc", "proc", true);
     add_mount(mounts, "/sys", "sysfs", "sysfs", false);
-    /* runsc gives /dev no size. Only root could fill it, and a mount point must be made in it. */
-    add_mount(mounts, "/dev", "tmpfs", "tmpfs", find_planned(rw, "/dev/termination-log"));
+    /* Only root can write here, and it counts as memory. runsc ignores a size, and on a read-only
+     * /dev it refuses `>/dev/null`. */
+    add_mount(mounts, "/dev", "tmpfs", "tmpfs", true);
     add_mount(mounts, GUEST_DIRECTORY, "bind",
               arena_printf(rw->arena, "%s/guest", rw->facts->stage), false);
     const char *tmp;

@@ -37,7 +37,8 @@ static int check_header(struct arena *arena, const struct json *layer, struct er
         return r;
     JSON_FOREACH(member, layer) {
         const struct reader reader = { arena, err, member->key };
-        if (text_is(member->key, "version") && json_get_uint(layer, "version", 0) != 1)
+        if (text_is(member->key, "version") && !text_is(member->text, "1") &&
+            !text_is(member->text, "1.0"))
             return reader_fail(&reader, member, "must be 1, the only one that this release reads");
         const char *parent;
         if (text_is(member->key, "extends") && read_string(&reader, NULL, member, &parent) < 0)

@@ -184,10 +184,17 @@ static int read_quantity(const struct reader *reader, const struct field *field,
     return 0;
 }
 
+/* Generators that have only floats write 256 as 256.0. */
+static bool parse_whole(const char *text, uint64_t *ret)
+{
+    struct span rest = span_of_text(text);
+    return span_take_decimal(&rest, ret) && (rest.size == 0 || span_is(rest, ".0"));
+}
+
 int read_count(const struct reader *reader, const struct field *field, const struct json *value,
                void *target)
 {
-    static const struct quantity kind = { parse_uint, format_count, "a whole number" };
+    static const struct quantity kind = { parse_whole, format_count, "a whole number" };
     return read_quantity(reader, field, value, &kind, target);
 }
 

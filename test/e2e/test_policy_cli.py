@@ -148,7 +148,8 @@ def test_each_flag_that_is_not_honoured_gets_one_line(docker):
 
 def test_a_volume_that_binds_a_host_directory_is_judged_as_that_directory(docker, tmp_path):
     (tmp_path / "file").write_text("host")
-    name = docker.output("volume", "create", "-otype=none", "-oo=bind", f"-odevice={tmp_path}", "a")
+    name = "bound"
+    docker.output("volume", "create", "-otype=none", "-oo=bind", f"-odevice={tmp_path}", name)
 
     def read(allowed):
         rules = {"mounts": {"allow": [allowed]}}
@@ -158,7 +159,10 @@ def test_a_volume_that_binds_a_host_directory_is_judged_as_that_directory(docker
     assert read(str(tmp_path)) == "host"
 
 
-def test_not_even_root_can_fill_dev(docker):
-    probe = "echo >/dev/null && echo null; echo >/dev/shm/a && echo shm; echo >/dev/a && echo dev"
-    assert docker.sh(probe, runtime="runsc").stdout.split() == ["null", "shm", "dev"]
-    assert docker.sh(probe, profile="agent").stdout.split() == ["null", "shm"]
+def test_what_root_writes_in_dev_counts_as_memory(docker):
+    def fill(mebibytes):
+        script = f"dd if=/dev/zero of=/dev/big bs=1M count={mebibytes} 2>/dev/null"
+        return docker.sh(script, "-m", "128m", profile="agent").returncode
+
+    assert fill(8) == 0
+    assert fill(512) == 137

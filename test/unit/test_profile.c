@@ -49,6 +49,8 @@ TEST(reads_what_editors_save)
         assert_int_equal(load(&arena, text), 0);
         assert_true(profile.limits.memory == 512 * MIB);
     }
+    assert_int_equal(load(&arena, "{\"version\": \"1\", \"limits\": {\"processes\": 9.0}}"), 0);
+    assert_int_equal(profile.limits.processes, 9);
 }
 
 TEST(errors_name_file_line_and_key)
