@@ -1,6 +1,7 @@
 # NAME: the layers that fuzz_NAME.c needs. Its corpus is corpus/NAME/.
 fuzz_targets = {
     'json': base,
+    'runtime_text': shim,
     'profile': profiles,
     'rewrite': oci,
     'text': oci,

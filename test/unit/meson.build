@@ -7,7 +7,10 @@ with_corpus = declare_dependency(compile_args: '-DCORPUS="@0@"'.format(corpus))
 unit_tests = {
     'base_text': base,
     'facts': shim,
+    'cgroup_name': hooks,
+    'command_line': shim,
     'json': base,
+    'relay': shim,
     'profile': profiles,
     'rewrite': [oci, with_corpus],
     'rewrite_mounts': [oci, with_corpus],
