@@ -36,7 +36,7 @@ SPECS = {
 }
 
 PROFILES = {
-    "malformed": (b'{"version": 1,\n"limits": }', ":2"),
+    "malformed": (b'{"version": 1,\n"limits": }', "line 2"),
     "unknown key": (b'{"version": 1,\n\n"limitz": {}}', "limitz"),
     "bad value": (b'{"version": 1,\n"limits": {"memory": "lots"}}', "memory"),
     "future version": (b'{"version": 99}', "version"),

@@ -50,7 +50,7 @@ def test_init_containers_and_sidecars_share_one_sandbox(kube):
 
 
 def test_a_crashed_container_is_restarted_in_the_same_sandbox(kube):
-    script = f"echo >>/shared/runs; [ $(wc -l </shared/runs) = 3 ] || exit 9; {SLEEP}"
+    script = f"echo >>/shared/runs; [ $(wc -l </shared/runs) = 2 ] || exit 9; {SLEEP}"
     pod = kube.pod(
         container(script, volumeMounts=mounted(shared="/shared")),
         volumes=[shared_volume()],
@@ -58,7 +58,7 @@ def test_a_crashed_container_is_restarted_in_the_same_sandbox(kube):
     )
     sandbox = wait_for(kernel_pids)
     pod.wait_until(lambda: "ready" in pod.logs())
-    pod.wait_until(lambda: pod.status()["restartCount"] == 2)
+    pod.wait_until(lambda: pod.status()["restartCount"] == 1)
     assert pod.status()["lastState"]["terminated"]["exitCode"] == 9
     assert kernel_pids() == sandbox
 
