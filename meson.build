@@ -62,6 +62,7 @@ subdir('base')
 subdir('profiles')
 subdir('oci')
 subdir('hooks')
+subdir('hooks/gateway')
 subdir('shim')
 
 # Side by side, since an uninstalled runmoat looks for its helpers next to itself.
@@ -76,6 +77,20 @@ executable(
     c_args: ['-fPIE', '-fno-sanitize=all'],
     link_args: ['-static-pie', '-fno-sanitize=all'],
     override_options: ['b_sanitize=none', 'b_pie=false'],
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
+    'runmoat-gateway',
+    gateway_main,
+    dependencies: gateway,
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
+    'runmoat-gateway-brokers',
+    gateway_brokers_main,
+    dependencies: [gateway, dependency('openssl', version: '>= 3.0')],
     install: true,
     install_dir: libexecdir,
 )

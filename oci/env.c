@@ -57,12 +57,24 @@ static bool may_pass(struct rewrite *rw, const char *name, const char *value)
     return true;
 }
 
+/* The profile's own, so they are not judged: a dummy key is meant to look like a secret. */
+static struct json *broker_variables(const struct rewrite *rw)
+{
+    struct json *all = json_new(rw->arena, JSON_OBJECT);
+    for (size_t i = 0; i < rw->profile->brokers.count; i++)
+        JSON_FOREACH(variable, rw->profile->brokers.items[i].env)
+            if (!json_get(all, variable->key))
+                json_add_copy(all, variable->key, variable);
+    return all;
+}
+
 int pass_env(struct rewrite *rw)
 {
     const struct json *given = json_get(rw->process, "env");
     if (given && given->count > VARIABLES_MAX)
         return fail(rw->err, -E2BIG, "process.env has more than %d variables", VARIABLES_MAX);
     struct json *env = json_add_array(rw->new_process, "env");
+    const struct json *brokered = broker_variables(rw);
     bool has_path = false;
     size_t index = 0;
     JSON_FOREACH(entry, given) {
@@ -73,9 +85,15 @@ int pass_env(struct rewrite *rw)
         const char *name = arena_copy(rw->arena, entry->text, (size_t)(equals - entry->text));
         if (text_is(name, "HOME") || !may_pass(rw, name, equals + 1))
             continue;
+        if (json_get(brokered, name)) {
+            note(rw, BY_DEFAULT, name, NULL, "replaced variable %s: a broker sets it", name);
+            continue;
+        }
         has_path = has_path || text_is(name, "PATH");
         json_add_string(env, NULL, entry->text);
     }
+    JSON_FOREACH(variable, brokered)
+        json_add_printf(env, NULL, "%s=%s", variable->key, variable->text);
     if (!has_path)
         json_add_string(env, NULL, DEFAULT_PATH);
     json_add_printf(env, NULL, "HOME=%s", rw->plan.home);

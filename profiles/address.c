@@ -188,6 +188,13 @@ struct address_text range_format(struct address_range range)
     return result;
 }
 
+bool address_block(size_t index, struct address_range *ret)
+{
+    if (index < LENGTH(blocks))
+        *ret = blocks[index].range;
+    return index < LENGTH(blocks);
+}
+
 static bool range_within(struct address_range range, struct address_range block)
 {
     return range.bits >= block.bits && range_contains(block, range.base);

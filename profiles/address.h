@@ -57,4 +57,6 @@ MUST_CHECK bool range_parse(struct span text, struct address_range *ret);
 bool range_contains(struct address_range range, struct address address);
 /* The class of a block that holds all of the range, else ADDRESS_PUBLIC. */
 enum address_class range_classify(struct address_range range);
+/* The table behind the classes, a row at a time. False past its end. */
+MUST_CHECK bool address_block(size_t index, struct address_range *ret);
 struct address_text range_format(struct address_range range);

@@ -133,6 +133,8 @@ static int read_env(const struct reader *reader, UNUSED const struct field *fiel
         if (!consists_of(variable->key, ALPHANUMERIC "_") || variable->type != JSON_STRING)
             return reader_fail(reader, variable,
                                "\"%.80s\" must be a variable's name with a string", variable->key);
+    if (json_get(value, "HOME") || json_get(value, "PATH"))
+        return reader_fail(reader, value, "a broker cannot set HOME or PATH");
     *(const struct json **)target = value;
     return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "profiles/network.h"
 
+/* From the least telling to the most. */
 enum verdict {
     VERDICT_UNLISTED, /* no rule names it; a person could still allow it */
     VERDICT_DENIED,

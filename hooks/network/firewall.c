@@ -6,6 +6,139 @@
 #include "hooks/network/layout.h"
 
 #define REMOVE_TABLE "table inet runmoat\ndelete table inet runmoat\n"
+#define FROM_SANDBOX "iifname \"" OUTER_LINK "\""
+
+enum {
+    NFT_TIMEOUT_MS = 60000
+};
+
+static const struct port_range all_ports = { 1, UINT16_MAX };
+
+/* All that goes into the rules is printed from numbers, never copied from a profile's text. */
+static void add_match(struct buffer *out, const char *which, struct address_range range)
+{
+    buffer_printf(out, "%s %s %s ", address_is_ipv4(range.base) ? "ip" : "ip6", which,
+                  range_format(range).text);
+}
+
+static void add_redirect(struct buffer *out, struct port_range ports, int listener)
+{
+    buffer_printf(out, "tcp dport %u", ports.first);
+    if (ports.last > ports.first)
+        buffer_printf(out, "-%u", ports.last);
+    buffer_printf(out, " redirect to :%d\n", listener);
+}
+
+static void add_names(struct buffer *out, const struct profile *profile, bool asking)
+{
+    const struct network_policy *policy = &profile->network;
+    buffer_append_text(out, "chain to_names {\n");
+    for (size_t i = 0; i < policy->allow_count; i++)
+        if (policy->allow[i].host.kind != HOST_RANGE)
+            add_redirect(out, policy->allow[i].ports, PORT_OUTBOUND);
+    if (profile->brokers.count > 0)
+        add_redirect(out, (struct port_range){ BROKER_PORT, BROKER_PORT }, PORT_OUTBOUND);
+    if (asking)
+        add_redirect(out, all_ports, PORT_OUTBOUND);
+    buffer_append_text(out, "}\n");
+}
+
+static void add_address_rules(struct buffer *out, const struct network_policy *policy, bool public)
+{
+    for (size_t i = 0; i < policy->allow_count; i++) {
+        const struct egress_rule *rule = &policy->allow[i];
+        if (rule->host.kind != HOST_RANGE ||
+            public != (range_classify(rule->host.range) == ADDRESS_PUBLIC))
+            continue;
+        add_match(out, "daddr", rule->host.range);
+        add_redirect(out, rule->ports, PORT_OUTBOUND);
+    }
+}
+
+/* The gateway would refuse these too, but only after connect() had seemed to succeed. */
+static void add_exclusions(struct buffer *out, bool private)
+{
+    struct address_range block;
+    for (size_t i = 0; address_block(i, &block); i++) {
+        bool is_private = range_classify(block) == ADDRESS_PRIVATE;
+        if (is_private != private || (is_private && !address_is_ipv4(block.base)))
+            continue;
+        add_match(out, "daddr", block);
+        buffer_append_text(out, "return\n");
+    }
+}
+
+static void add_addresses(struct buffer *out, const struct network_policy *policy, bool asking)
+{
+    bool any = asking;
+    for (size_t i = 0; i < policy->allow_count; i++)
+        any |= policy->allow[i].host.kind == HOST_RANGE;
+
+    buffer_append_text(out, "chain to_addresses {\n");
+    if (any)
+        add_exclusions(out, false);
+    add_address_rules(out, policy, false);
+    if (any && policy->private.count == 0)
+        add_exclusions(out, true);
+    add_address_rules(out, policy, true);
+    if (asking)
+        add_redirect(out, all_ports, PORT_OUTBOUND);
+    buffer_append_text(out, "}\n");
+}
+
+static void add_inbound(struct buffer *out, const struct network_policy *policy)
+{
+    buffer_append_text(out, "chain inbound {\n");
+    for (size_t i = 0; i < policy->inbound_count; i++) {
+        const struct inbound_rule *rule = &policy->inbound[i];
+        for (size_t j = 0; j < LARGER(rule->sources.count, 1); j++) {
+            if (rule->sources.count > 0)
+                add_match(out, "saddr", rule->sources.items[j]);
+            add_redirect(out, rule->ports, PORT_INBOUND);
+        }
+    }
+    buffer_append_text(out, "}\n");
+}
+
+/* Packets are rejected before routing, which would drop them in silence where there is no route. */
+static void add_hooks(struct buffer *out)
+{
+    /* clang-format off */
+    buffer_printf(out,
+        "chain divert {\n"
+        "  type nat hook prerouting priority -100\n"
+        "  " FROM_SANDBOX " ip daddr " SYNTHETIC_RANGE " goto to_names\n"
+        "  " FROM_SANDBOX " goto to_addresses\n"
+        "  goto inbound\n"
+        "}\n"
+        "chain from_sandbox {\n"
+        "  meta pkttype != host drop\n"
+        "  ip saddr != " SANDBOX_ADDRESS " drop\n"
+        "  ip6 saddr != " SANDBOX_ADDRESS6 " drop\n"
+        "  ct status dnat tcp dport %d accept\n"
+        "  ct direction reply meta l4proto tcp accept\n"
+        "  ip daddr " GATEWAY_ADDRESS " tcp dport %d accept\n"
+        "  ip daddr " GATEWAY_ADDRESS " udp dport %d accept\n"
+        "  ct state related drop\n"
+        "  tcp flags & (syn | ack) != syn reject with tcp reset\n"
+        "  log group %d snaplen 128 queue-threshold 1\n"
+        "  meta l4proto tcp reject with tcp reset\n"
+        "  reject\n"
+        "}\n"
+        "chain guard {\n"
+        "  type filter hook prerouting priority 0\n"
+        "  " FROM_SANDBOX " goto from_sandbox\n"
+        "  ip daddr " GATEWAY_ADDRESS " drop\n"
+        "  ct status dnat accept\n"
+        "  ct direction reply accept\n"
+        "  tcp dport %d-%d reject with tcp reset\n"
+        "}\n"
+        "chain no_forwarding {\n"
+        "  type filter hook forward priority 0; policy drop\n"
+        "}\n",
+        PORT_OUTBOUND, PORT_DNS, PORT_DNS, REJECT_LOG_GROUP, PORT_OUTBOUND, PORT_INBOUND);
+    /* clang-format on */
+}
 
 static int run_nft(const char *rules, struct error *err)
 {
@@ -19,21 +152,22 @@ static int run_nft(const char *rules, struct error *err)
     struct spawn spawn = { .argv = (const char *[]){ nft, "-f", "-", NULL },
                            .fds = &input,
                            .fd_count = 1 };
-    return process_run(&spawn, 60000, NULL, err);
+    return process_run(&spawn, NFT_TIMEOUT_MS, NULL, err);
 }
 
-int firewall_load(UNUSED const struct profile *profile, struct error *err)
+int firewall_load(const struct profile *profile, bool asking, struct error *err)
 {
+    /* Otherwise only the first few UDP packets would be refused at once, and the rest time out. */
     file_set(AT_FDCWD, "/proc/sys/net/ipv4/icmp_ratemask", "0");
-    int r = run_nft(REMOVE_TABLE "table inet runmoat {\n"
-                                 "  chain guard {\n"
-                                 "    type filter hook prerouting priority 0\n"
-                                 "    iifname != " OUTER_LINK " accept\n"
-                                 "    meta l4proto tcp reject with tcp reset\n"
-                                 "    reject\n"
-                                 "  }\n"
-                                 "}\n",
-                    err);
+
+    BUFFER(rules);
+    buffer_append_text(&rules, REMOVE_TABLE "table inet runmoat {\n");
+    add_names(&rules, profile, asking);
+    add_addresses(&rules, &profile->network, asking);
+    add_inbound(&rules, &profile->network);
+    add_hooks(&rules);
+    buffer_append_text(&rules, "}\n");
+    int r = run_nft(rules.data, err);
     return r < 0 ? fail_within(err, r, "cannot load the sandbox's firewall") : 0;
 }
 

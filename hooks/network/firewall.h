@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "profiles/profile.h"
 
-/* Both act on the caller's network namespace. Loading replaces an earlier table in one step. */
-MUST_CHECK int firewall_load(const struct profile *profile, struct error *err);
+/* Both act on the caller's network namespace. Loading replaces an earlier table in one step. When
+ * `asking`, every public address might be allowed. */
+MUST_CHECK int firewall_load(const struct profile *profile, bool asking, struct error *err);
 void firewall_remove(void);

@@ -5,18 +5,26 @@
 
 #include "base/fd.h"
 #include "base/file.h"
+#include "hooks/network/control.h"
 #include "hooks/network/firewall.h"
-#include "hooks/network/layout.h"
 #include "hooks/network/link.h"
 #include "hooks/network/netlink.h"
+#include "hooks/network/supervisor.h"
+#include "profiles/egress.h"
+
+/* Above the ranges of people, services, subordinate ids and systemd's containers. */
+#define GATEWAY_USER_BASE 0x70000000U
+#define GATEWAY_USER_MASK 0x07ffffffU
 
 struct network {
     const struct profile *profile;
     int host_namespace, outer_namespace, inner_namespace;
-    int outer_netlink, inner_netlink;
+    int host_netlink, outer_netlink, inner_netlink;
     bool use_host;
     bool borrowed; /* the outer namespace is the engine's, and outlives us */
     bool prepared;
+    struct secrets secrets;
+    struct supervisor supervisor;
 };
 
 static int open_own_namespace(void)
@@ -35,8 +43,10 @@ static bool same_namespace(int one, int other)
 static int enter_outer(struct network *network, int engine_namespace, struct error *err)
 {
     network->host_namespace = open_own_namespace();
-    if (network->host_namespace < 0)
-        return fail_code(err, network->host_namespace, "cannot open the host's network namespace");
+    network->host_netlink = netlink_open(NETLINK_ROUTE);
+    int r = SMALLER(network->host_namespace, network->host_netlink);
+    if (r < 0)
+        return fail_code(err, r, "cannot open the host's network namespace");
     if (engine_namespace >= 0 && same_namespace(engine_namespace, network->host_namespace))
         network->use_host = true;
     network->borrowed = engine_namespace >= 0 && !network->use_host;
@@ -45,7 +55,7 @@ static int enter_outer(struct network *network, int engine_namespace, struct err
 
     network->outer_namespace = open_own_namespace();
     network->outer_netlink = netlink_open(NETLINK_ROUTE);
-    int r = SMALLER(network->outer_namespace, network->outer_netlink);
+    r = SMALLER(network->outer_namespace, network->outer_netlink);
     return r < 0 ? fail_code(err, r, "cannot open the sandbox's outer network namespace") : 0;
 }
 
@@ -53,12 +63,16 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
                   struct network **ret, struct error *err)
 {
     struct network *network = must_calloc(1, sizeof(*network));
-    *network = (struct network){ .profile = profile,
-                                 .use_host = use_host,
-                                 .outer_namespace = -1,
-                                 .inner_namespace = -1,
-                                 .outer_netlink = -1,
-                                 .inner_netlink = -1 };
+    *network = (struct network){
+        .profile = profile,
+        .use_host = use_host,
+        .outer_namespace = -1,
+        .inner_namespace = -1,
+        .outer_netlink = -1,
+        .inner_netlink = -1,
+        .secrets = { profile },
+        .supervisor = { { profile, &network->secrets }, .control = -1, .pidfd = -1 },
+    };
     int r = enter_outer(network, engine_namespace, err);
     if (r < 0) {
         network_close(network, NULL);
@@ -85,44 +99,91 @@ int network_make_inner(struct network *network, struct error *err)
     return network->inner_namespace;
 }
 
+static int spawn_gateway(struct network *network, struct error *err)
+{
+    /* No two live namespaces have the same inode, so no two gateways have the same user. */
+    struct stat inner;
+    if (fstat(network->inner_namespace, &inner) < 0)
+        return fail_errno(err, "cannot choose the gateway's user");
+    struct gateway_setup setup = {
+        .user = GATEWAY_USER_BASE + (inner.st_ino & GATEWAY_USER_MASK),
+        .host_routes = network->host_netlink,
+        .dial_namespace = network->use_host ? network->host_namespace : -1,
+    };
+    return supervisor_spawn(&network->supervisor, &setup, err);
+}
+
 int network_prepare(struct network *network, struct error *err)
 {
-    int r = firewall_load(network->profile, err);
+    /* First, since its ports show whether a live sandbox has this namespace already. */
+    int r = spawn_gateway(network, err);
+    if (r >= 0)
+        r = firewall_load(network->profile, false, err);
     if (r < 0)
         return r;
     network->prepared = true;
     return link_create(network->outer_netlink, network->inner_netlink, network->inner_namespace,
-                       false, err);
+                       egress_names_ipv6(&network->profile->network), err);
 }
 
-int network_start(UNUSED struct network *network, UNUSED sd_event *event,
-                  UNUSED const char *resolv_source, UNUSED const char *hosts_source,
-                  UNUSED const struct network_reporter *reporter, UNUSED struct error *err)
+/* A copy, so that the gateway holds no file of the host's. An unreadable one counts as empty. */
+static int copy_file(const char *path)
 {
-    return 0;
+    BUFFER(text);
+    if (path && file_read(AT_FDCWD, path, RESOLVER_FILE_MAX, &text) < 0)
+        buffer_free(&text);
+    return fd_from_bytes("copy", text.data, text.size);
 }
 
-void network_close(struct network *network, UNUSED struct json *totals)
+int network_start(struct network *network, sd_event *event, const char *resolv_source,
+                  const char *hosts_source, const struct network_reporter *reporter,
+                  struct error *err)
+{
+    CLEANUP(fd_list_close) struct fd_list files = { .count = START_FD_COUNT };
+    files.fds[START_FD_RESOLV] = copy_file(resolv_source ? resolv_source : "/etc/resolv.conf");
+    files.fds[START_FD_CALLER_HOSTS] = copy_file(hosts_source);
+    files.fds[START_FD_OWN_HOSTS] = copy_file(network->use_host ? "/etc/hosts" : NULL);
+    network->supervisor.reports.reporter = *reporter;
+    return supervisor_start(&network->supervisor, event, &files, err);
+}
+
+int network_enable_asking(struct network *network, struct error *err)
+{
+    int r = firewall_load(network->profile, true, err);
+    if (r < 0)
+        return r;
+    network->supervisor.reports.asking = true;
+    r = supervisor_tell(&network->supervisor, "asking", NULL);
+    return r < 0 ? fail_code(err, r, "cannot reach the gateway") : 0;
+}
+
+void network_answer(struct network *network, bool allow)
+{
+    if (network->supervisor.reports.question_open)
+        supervisor_tell(&network->supervisor, "answer", allow ? "allow" : NULL);
+    network->supervisor.reports.question_open = false;
+}
+
+int network_set_secret(struct network *network, const char *broker, struct span secret,
+                       struct error *err)
+{
+    return secrets_give(&network->secrets, broker, secret, err);
+}
+
+void network_close(struct network *network, struct json *totals)
 {
     if (!network)
         return;
+    supervisor_stop(&network->supervisor, totals);
+    secrets_free(&network->secrets);
     /* The firewall stays for as long as the link does. */
     if (network->borrowed && network->prepared && link_remove(network->outer_netlink) >= 0)
         firewall_remove();
     fd_close(&network->host_namespace);
     fd_close(&network->outer_namespace);
     fd_close(&network->inner_namespace);
+    fd_close(&network->host_netlink);
     fd_close(&network->outer_netlink);
     fd_close(&network->inner_netlink);
     free(network);
-}
-
-void network_guest_files(UNUSED const struct profile *profile, const char *hostname,
-                         UNUSED const char *resolv_source, UNUSED const char *hosts_source,
-                         struct buffer *ret_hosts, struct buffer *ret_resolv)
-{
-    buffer_append_text(ret_hosts, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n");
-    if (hostname)
-        buffer_printf(ret_hosts, SANDBOX_ADDRESS "\t%s\n", hostname);
-    buffer_append_text(ret_resolv, "nameserver " GATEWAY_ADDRESS "\noptions ndots:0\n");
 }

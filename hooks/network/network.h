@@ -18,6 +18,8 @@ struct network_reporter {
     void (*audit)(void *context, const char *event, const struct json *fields);
     void (*notice)(void *context, const char *text);
     void (*end_sandbox)(void *context, const char *why);
+    /* Optional: see network_enable_asking. `destination` is a checked HOST:PORT. */
+    void (*ask)(void *context, const char *destination);
 };
 
 /* Moves the caller into the outer namespace: `engine_namespace`, or a new one if that is -1. With
@@ -30,15 +32,25 @@ MUST_CHECK int network_enter(const struct profile *profile, int engine_namespace
  */
 MUST_CHECK int network_make_inner(struct network *network, struct error *err);
 
-/* Adds the link and loads the firewall. Runs while runsc boots, perhaps before the engine has
- * configured the outer namespace, perhaps meanwhile. */
+/* Loads the firewall, adds the link and spawns the gateway. Runs while runsc boots, perhaps before
+ * the engine has configured the outer namespace, perhaps meanwhile. */
 MUST_CHECK int network_prepare(struct network *network, struct error *err);
 
-/* Starts the gateway, just before the workload. By now the engine has configured the outer
+/* Lets the gateway serve, just before the workload. By now the engine has configured the outer
  * namespace and written its files, whose paths on the host may be NULL. */
 MUST_CHECK int network_start(struct network *network, sd_event *event, const char *resolv_source,
                              const char *hosts_source, const struct network_reporter *reporter,
                              struct error *err);
+
+/* From now on, a destination that no rule names goes to the reporter's `ask`: one at a time, each
+ * once, and never a metadata address. Works at any time after network_prepare. */
+MUST_CHECK int network_enable_asking(struct network *network, struct error *err);
+/* Answers the open question, for the rest of this run. May be called from within `ask`. */
+void network_answer(struct network *network, bool allow);
+
+/* From now on the broker sends this secret, not its secret_file's. Works at any time. */
+MUST_CHECK int network_set_secret(struct network *network, const char *broker, struct span secret,
+                                  struct error *err);
 
 /* Ends the gateway, delivers its last reports, and adds its totals to `totals`. Takes NULL. */
 void network_close(struct network *network, struct json *totals);

@@ -1,0 +1,16 @@
+/* Overwrites a secret with asterisks wherever it occurs in a stream of bytes. Pure. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/span.h"
+
+struct mask {
+    struct span secret; /* if empty, all passes */
+    struct buffer held; /* the stream's end, only while that could be the secret's start */
+};
+
+/* Appends what is safe to pass on. Empty `data` is the stream's end. */
+void mask_feed(struct mask *mask, struct span data, struct buffer *out);
+/* For text that is whole. */
+void mask_in_place(struct span secret, struct buffer *text);
+void mask_free(struct mask *mask);

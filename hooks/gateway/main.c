@@ -1,0 +1,6 @@
+#include "hooks/gateway/gateway.h"
+
+int main(void)
+{
+    return gateway_run(NULL);
+}

@@ -1,0 +1,52 @@
+# The parsers are apart so that their tests and fuzz targets need none of the rest.
+gateway_parsers = declare_dependency(
+    link_with: static_library(
+        'gateway_parsers',
+        'brokers/index_page.c',
+        'brokers/mask.c',
+        'brokers/requirements.c',
+        'dns.c',
+        'http.c',
+        'packet.c',
+        'search.c',
+        'tls_hello.c',
+        dependencies: hooks,
+    ),
+    dependencies: hooks,
+)
+
+gateway_sources = files(
+    'confine.c',
+    'dial.c',
+    'gateway.c',
+    'http_relay.c',
+    'http_stream.c',
+    'inbound.c',
+    'listeners.c',
+    'lookup.c',
+    'monitor.c',
+    'names.c',
+    'outbound.c',
+    'own_address.c',
+    'proxy.c',
+    'rejects.c',
+    'relay.c',
+    'report.c',
+    'resolver.c',
+    'stream.c',
+    'task.c',
+)
+gateway_needs = [gateway_parsers, dependency('libcares')]
+gateway = declare_dependency(
+    link_with: static_library('gateway', gateway_sources, dependencies: gateway_needs),
+    dependencies: gateway_needs,
+)
+
+gateway_main = files('main.c')
+gateway_brokers_main = files(
+    'brokers/forward.c',
+    'brokers/gate.c',
+    'brokers/main.c',
+    'brokers/tls.c',
+    'brokers/upstream.c',
+)

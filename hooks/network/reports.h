@@ -1,0 +1,18 @@
+/* The gateway's messages, as the monitor takes them. The gateway parses the workload's bytes, so it
+ * is not trusted: only known events and fields pass, within a size and a count. */
+#pragma once
+
+#include "hooks/network/network.h"
+#include "hooks/network/secrets.h"
+
+struct reports {
+    const struct profile *profile;
+    const struct secrets *secrets;
+    struct network_reporter reporter;
+    bool asking, question_open, ended_sandbox;
+    uint64_t events, notices, questions;
+    struct json *totals; /* set when they are due; NULL again once they came */
+};
+
+/* Returns a reply, in the message's arena, or NULL. */
+struct json *reports_handle(struct reports *reports, const struct json *message);

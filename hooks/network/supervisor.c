@@ -1,0 +1,195 @@
+#include "hooks/network/supervisor.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "hooks/network/listeners.h"
+
+enum {
+    READY_TIMEOUT_MS = 60000,
+    STOP_TIMEOUT_MS = 3000
+};
+
+static int store_settings(const struct profile *profile, uid_t user)
+{
+    ARENA(arena);
+    BUFFER(text);
+    struct json *settings = json_new(&arena, JSON_OBJECT);
+    json_add_uint(settings, "user", user);
+    struct json *sections = json_add_object(settings, "profile");
+    json_add_copy(sections, "version", json_get(profile->resolved, "version"));
+    json_add_copy(sections, "network", json_get(profile->resolved, "network"));
+    json_add_copy(sections, "brokers", json_get(profile->resolved, "brokers"));
+    json_write(&text, settings);
+    return fd_from_bytes("settings", text.data, text.size);
+}
+
+static int enter_dial_namespace(void *context)
+{
+    const struct gateway_setup *setup = context;
+    if (setup->dial_namespace >= 0 && setns(setup->dial_namespace, CLONE_NEWNET) < 0)
+        return negative_errno();
+    return 0;
+}
+
+static int spawn_with(struct supervisor *supervisor, const struct gateway_setup *setup, int *fds,
+                      struct error *err)
+{
+    ARENA(arena);
+    const struct profile *profile = supervisor->reports.profile;
+    const char *name = profile->brokers.count > 0 ? GATEWAY_PROGRAM_WITH_BROKERS : GATEWAY_PROGRAM;
+    const char *program = program_find_helper(&arena, name);
+    if (!program)
+        return fail(err, -ENOPKG, "%s is not installed in " RUNMOAT_LIBEXECDIR, name);
+
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, "cannot start the gateway");
+    supervisor->control = ends[0];
+    fds[GATEWAY_FD_CONTROL] = ends[1];
+    fds[GATEWAY_FD_SETTINGS] = store_settings(profile, setup->user);
+    int r = SMALLER(fds[GATEWAY_FD_SETTINGS], fd_set_nonblocking(supervisor->control));
+    if (r < 0)
+        return fail_code(err, r, "cannot start the gateway");
+
+    struct spawn spawn = { .argv = (const char *[]){ program, NULL },
+                           .fds = fds,
+                           .fd_count = GATEWAY_FD_COUNT,
+                           .prepare = enter_dial_namespace,
+                           .context = (void *)setup };
+    pid_t pid = process_spawn(&spawn, err);
+    if (pid < 0)
+        return pid;
+    supervisor->pidfd = pidfd_open(pid, 0);
+    return supervisor->pidfd < 0 ? fail_errno(err, "cannot watch the gateway") : 0;
+}
+
+int supervisor_spawn(struct supervisor *supervisor, const struct gateway_setup *setup,
+                     struct error *err)
+{
+    int fds[GATEWAY_FD_COUNT];
+    for (size_t i = 0; i < LENGTH(fds); i++)
+        fds[i] = i == GATEWAY_FD_HOST_ROUTES ? setup->host_routes : -1;
+    int r = listeners_open(fds, err);
+    if (r >= 0)
+        r = spawn_with(supervisor, setup, fds, err);
+    for (size_t i = 0; i < LENGTH(fds); i++)
+        if (i != GATEWAY_FD_HOST_ROUTES)
+            fd_close(&fds[i]);
+    return r;
+}
+
+static int send_message(struct supervisor *supervisor, const char *type, const char *flag,
+                        const struct fd_list *fds)
+{
+    ARENA(arena);
+    struct json *message = json_new(&arena, JSON_OBJECT);
+    json_add_string(message, "type", type);
+    if (flag)
+        json_add_bool(message, flag, true);
+    return message_send(supervisor->control, message, fds);
+}
+
+int supervisor_tell(struct supervisor *supervisor, const char *type, const char *flag)
+{
+    return send_message(supervisor, type, flag, NULL);
+}
+
+static int take_message(struct supervisor *supervisor)
+{
+    ARENA(arena);
+    struct json *message;
+    int r = message_receive(&arena, supervisor->control, &message, NULL);
+    if (r < 0)
+        return r == -EAGAIN ? 0 : r;
+    const struct json *reply = reports_handle(&supervisor->reports, message);
+    r = reply ? message_send(supervisor->control, reply, NULL) : 0;
+    return r == -EPIPE ? 0 : r; /* its last messages are still to be read */
+}
+
+/* The firewall stays, and nothing else holds the listeners: without it there is no network. */
+static void kill_gateway(struct supervisor *supervisor)
+{
+    supervisor->source = sd_event_source_disable_unref(supervisor->source);
+    fd_close(&supervisor->control);
+    if (supervisor->pidfd >= 0)
+        pidfd_send_signal(supervisor->pidfd, SIGKILL, NULL, 0);
+}
+
+static int on_message(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                      void *context)
+{
+    struct supervisor *supervisor = context;
+    if (take_message(supervisor) >= 0)
+        return 0;
+    kill_gateway(supervisor);
+
+    ARENA(arena);
+    const struct network_reporter *reporter = &supervisor->reports.reporter;
+    reporter->audit(reporter->context, "gateway_lost", json_new(&arena, JSON_OBJECT));
+    reporter->notice(reporter->context, "the gateway has ended, so the sandbox has no network");
+    return 0;
+}
+
+static int wait_until_ready(struct supervisor *supervisor, struct error *err)
+{
+    ARENA(arena);
+    struct json *message;
+    if (fd_wait(supervisor->control, POLLIN, READY_TIMEOUT_MS) <= 0 ||
+        message_receive(&arena, supervisor->control, &message, NULL) < 0)
+        return fail(err, -EIO, "the gateway did not start");
+    if (text_is(json_get_string(message, "type"), "ready"))
+        return 0;
+    const char *why = json_get_string(message, "text");
+    return fail(err, -EIO, "the gateway did not start: %s", why ? why : "no reason was given");
+}
+
+int supervisor_start(struct supervisor *supervisor, sd_event *event, const struct fd_list *files,
+                     struct error *err)
+{
+    int r = wait_until_ready(supervisor, err);
+    if (r < 0)
+        return r;
+    r = send_message(supervisor, "start", NULL, files);
+    if (r >= 0)
+        r = sd_event_add_io(event, &supervisor->source, supervisor->control, EPOLLIN, on_message,
+                            supervisor);
+    return r < 0 ? fail_code(err, r, "cannot start the gateway") : 0;
+}
+
+static void take_last_messages(struct supervisor *supervisor, struct json *totals)
+{
+    ARENA(arena);
+    struct reports *reports = &supervisor->reports;
+    reports->totals = totals ? totals : json_new(&arena, JSON_OBJECT);
+    reports->asking = false;
+    supervisor_tell(supervisor, "stop", NULL);
+
+    uint64_t deadline = clock_boot_usec() + STOP_TIMEOUT_MS * USEC_PER_MS;
+    for (uint64_t now; reports->totals && (now = clock_boot_usec()) < deadline;)
+        if (fd_wait(supervisor->control, POLLIN, (int)((deadline - now) / USEC_PER_MS)) <= 0 ||
+            take_message(supervisor) < 0)
+            break;
+    reports->totals = NULL;
+}
+
+void supervisor_stop(struct supervisor *supervisor, struct json *totals)
+{
+    if (supervisor->source)
+        take_last_messages(supervisor, totals);
+    kill_gateway(supervisor);
+    /* So that its cgroup can be removed. The monitor's loop may have reaped it already. */
+    siginfo_t ignored;
+    if (supervisor->pidfd >= 0 && fd_wait(supervisor->pidfd, POLLIN, STOP_TIMEOUT_MS) > 0)
+        waitid(P_PIDFD, (id_t)supervisor->pidfd, &ignored, WEXITED | WNOHANG);
+    fd_close(&supervisor->pidfd);
+}
