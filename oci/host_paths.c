@@ -29,6 +29,8 @@ static const char *const sealed_paths[] = {
     "/var/lib/containers",
     "/var/lib/docker",
     "/var/lib/etcd",
+    "/var/lib/rancher/k3s/agent",
+    "/var/lib/rancher/k3s/server",
     "/var/lib/kubelet",
     "/var/lib/runmoat",
     "/var/log/runmoat",

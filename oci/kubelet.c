@@ -129,7 +129,7 @@ bool judge_pod_path(struct rewrite *rw, const struct bind *bind)
     const char *found = strstr(path, marker);
     if (!found)
         return false;
-    const char *rest = found + strlen(marker), *part[COMPONENTS_MAX] = { 0 };
+    const char *rest = found + strlen(marker), *part[COMPONENTS_MAX] = { "", "", "", "" };
     size_t count = split(rw->arena, rest, part);
     const char *plugin = count >= 3 ? text_after(part[1], PLUGIN_PREFIX) : NULL;
 

@@ -76,6 +76,9 @@ bool secret_is_name(struct span name)
     struct span word, last = span_of_text(""), before_last = last;
     bool strong = false;
     while (take_word(&name, &word)) {
+        /* Kubernetes makes one for each port of each service, whatever their names. */
+        if (span_is(last, "SERVICE") && span_is(word, "PORT"))
+            return false;
         strong = strong || ends_with_one_of(word, strong_words) ||
                  (span_is_nocase(word, "key") && is_one_of(last, secret_keys));
         before_last = last;

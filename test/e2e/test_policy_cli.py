@@ -166,3 +166,18 @@ def test_what_root_writes_in_dev_counts_as_memory(docker):
 
     assert fill(8) == 0
     assert fill(512) == 137
+
+
+def test_a_plain_podman_run_and_exec_pass_strict(podman):
+    result = podman.start("bb", "sleep", "1000", profile="strict").exec("echo", "ran")
+    assert (result.stdout, result.stderr) == ("ran\n", "")
+
+
+def test_a_plain_ctr_run_passes_strict(ctr):
+    result = ctr.run(script="echo ran", runtime="runmoat-strict")
+    assert (result.stdout, notices(result.stderr)) == ("ran\n", [])
+
+
+def test_a_plain_pod_passes_strict(kube):
+    pod = kube.pod("echo ran", profile="strict")
+    assert (pod.wait()["exitCode"], pod.logs().strip()) == (0, "ran")

@@ -51,6 +51,7 @@ TEST(leaves_ordinary_names)
         "TIKTOKEN_CACHE_DIR",
         "APT_KEY_DONT_WARN",
         "TOKEN_SERVICE_HOST",
+        "SECRETS_SERVICE_PORT_METRICS",
         "TOKEN_PORT_80_TCP_ADDR",
         "",
     };
@@ -92,7 +93,7 @@ TEST(leaves_ordinary_text)
         "ssh://git@host:22/repo",
         "sorted(words, key=len)",
         "A035C8C19219BA821ECEA86B64E628F8D684696D",
-        "task-" RANDOM,
+        ("task-" RANDOM),
         "sk-learn-compatible-estimators",
         "-----BEGIN PUBLIC KEY-----",
         "--max-tokens=100",
