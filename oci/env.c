@@ -28,6 +28,19 @@ static bool matches(const char *const *patterns, const char *name)
     return false;
 }
 
+/* A spec does not tell the caller's variables from others. These are Podman's, those that
+ * Kubernetes makes for services, and the notes that images keep on how they were built. */
+static enum origin origin_of(const char *name, const char *value)
+{
+    static const char *const usual[] = {
+        "container",     "*_SERVICE_HOST", "*_SERVICE_PORT",     "*_SERVICE_PORT_*",
+        "*_PORT_[0-9]*", "*_VERSION",      "*_SHA256",           "*_SHA512",
+        "GPG_KEY",       "GPG_KEYS",       "PYTHON_GET_PIP_URL", NULL,
+    };
+    bool service_link = text_ends_with(name, "_PORT") && strstr(value, "://");
+    return service_link || matches(usual, name) ? BY_DEFAULT : ASKED;
+}
+
 static bool may_pass(struct rewrite *rw, const char *name, const char *value)
 {
     static const char *const basic[] = { "PATH", "HOSTNAME", "TERM", "LANG", "LC_*", "TZ", NULL };
@@ -49,9 +62,9 @@ static bool may_pass(struct rewrite *rw, const char *name, const char *value)
         note(rw, ASKED, shown, KEEP_REMEDY, "dropped variable %s: it holds %s", shown, kind);
         return false;
     }
-    /* Nothing tells the caller's variables from the image's, and every image has some. */
     if (policy->only_listed && !matches(basic, name)) {
-        note(rw, BY_DEFAULT, shown, KEEP_REMEDY, "dropped variable %s: it is not listed", shown);
+        note(rw, origin_of(name, value), shown, KEEP_REMEDY,
+             "dropped variable %s: it is not listed", shown);
         return false;
     }
     return true;

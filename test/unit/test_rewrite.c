@@ -195,6 +195,10 @@ TEST(variables_follow_the_profile)
     assert_contains(show_process("env"), "['A_TOKEN=1','EMPTY_TOKEN=','LANG=C',");
     rewrite("docker", "{'env': {'pass': 'listed', 'keep': ['X_*']}}", patch);
     assert_contains(show_process("env"), "['X_A=1','LANG=C',");
+    rewrite("docker", "strict", "{'process': {'env': ['NODE_VERSION=22', 'DB_PORT=tcp://a:1']}}");
+    assert_null(strstr(show_process("env"), "NODE_VERSION"));
+    assert_int_equal(try_rewrite("docker", "strict", "{'process': {'env': ['DB_PORT=1']}}"),
+                     -EPERM);
 }
 
 TEST(home_is_the_callers_or_the_images_or_ours)
