@@ -74,7 +74,7 @@ executable(
     'shim/launcher/main.c',
     include_directories: top,
     # It runs in any image, so it is static, which the sanitizers cannot be.
-    c_args: ['-fPIE', '-fno-sanitize=all'],
+    c_args: '-fno-sanitize=all',
     link_args: ['-static-pie', '-fno-sanitize=all'],
     override_options: ['b_sanitize=none', 'b_pie=false'],
     install: true,

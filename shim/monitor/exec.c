@@ -120,8 +120,8 @@ static int set_up(struct exec *exec, const struct birth *birth, const struct exe
         r = monitor_init(monitor, err);
     if (r == 0)
         r = monitor_attach(monitor, err);
-    if (r == 0)
-        r = record_exec(monitor->state, monitor->exec, plan, err);
+    if (r == 0 && (r = record_exec(monitor->state, monitor->exec, plan, err)) < 0)
+        tell_sandbox(monitor, "detach"); /* there is nothing for it to end */
     if (r == 0 && monitor->time_limit > 0 &&
         monitor_at(monitor, clock_boot_usec() + monitor->time_limit, on_deadline) < 0)
         r = fail(err, -EIO, "cannot set the deadline");
