@@ -38,7 +38,7 @@ def test_exec_of_a_missing_command_gives_127(container):
 
 def test_exec_cannot_ask_for_root_or_capabilities(docker, container):
     def identity(target):
-        script = "id -u; id -G; awk '/^CapEff/ { print $2 }' /proc/self/status"
+        script = "id -u; id -g; awk '/^CapEff/ { print $2 }' /proc/self/status"
         result = target.exec("sh", "-c", script, flags=["--privileged", "--user=0:0"])
         uid, gid, capabilities = result.stdout.split()
         return int(uid), int(gid), int(capabilities, 16) != 0

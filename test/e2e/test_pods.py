@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lab import wait_for
-from lab.containerd import EXAMPLES
+from lab.containerd import EXAMPLES, IMAGE
 from lab.kube import container, mounted, shared_volume
 from lab.leftovers import processes
 from lab.sandbox import kernel_pids
@@ -25,7 +25,7 @@ def test_containers_of_a_pod_keep_their_own_status_logs_and_last_words(kube, aud
     assert sorted(pod.logs().split()) == ["err", "out"]
     assert (pod.wait("second")["exitCode"], pod.logs("second")) == (0, "gVisor\n65534\n")
     assert pod.wait("missing")["exitCode"] == 127
-    assert any(pod.name in str(event) for event in audit.events("start"))
+    assert audit.wait("start", name=f"default/{pod.name}/main")["image"] == IMAGE
 
 
 def test_init_containers_and_sidecars_share_one_sandbox(kube):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.docker import ADMIN_FLAGS
 from lab.images import symlink
 from lab.sandbox import kernel_pids, notices
 
@@ -37,7 +38,8 @@ int main(void) { printf("%d", geteuid()); }' | gcc -xc -o /tmp/euid - && chmod 4
 @pytest.mark.guest
 def test_a_caller_who_asks_for_everything_gets_nothing(docker, tmp_path):
     flags = [
-        *("--privileged", "--network=host", "--pid=host", "--ipc=host", "--group-add=6"),
+        *ADMIN_FLAGS,
+        *("--network=host", "--pid=host", "--ipc=host", "--group-add=6", "--device=/dev/kmsg"),
         *("-v", "/var/run/docker.sock:/var/run/docker.sock", "-v", "/:/host:ro"),
         *("-e", "AWS_SECRET_ACCESS_KEY=x", "-e", f"MARKER={tmp_path}"),
         *("-e", f"RELEASE={os.uname().release}"),
@@ -45,7 +47,7 @@ def test_a_caller_who_asks_for_everything_gets_nothing(docker, tmp_path):
     names = [line.split()[1] for line in PROBES.splitlines() if line.startswith("probe ")]
     assert docker.sh(PROBES, *flags, runtime="runc").stdout.split() == names
 
-    result = docker.sh(PROBES, *flags)
+    result = docker.sh(PROBES, "--privileged", *flags)
     assert (result.returncode, result.stdout) == (42, ""), result.stderr
     said = "\n".join(notices(result.stderr))
     for subject in ("/host", "docker.sock", "AWS_SECRET_ACCESS_KEY", "network", "pid", "capabilit"):

@@ -7,6 +7,7 @@ import pytest
 from docker import DockerClient
 
 from lab import images
+from lab.docker import ADMIN_FLAGS
 from lab.sandbox import cpu_limit, kernel_pids, memory_limit
 
 PYTHON = """
@@ -89,7 +90,7 @@ def test_agent_is_root_with_bounds(docker):
         dd if=/dev/zero of=/big bs=1M count=20 2>/dev/null || echo bounded
     """
     small = {"extends": "agent", "limits": {"scratch": "10MiB"}}
-    assert docker.sh(script, "--privileged", runtime="runc").stdout == "0\n"
+    assert docker.sh(script, *ADMIN_FLAGS, runtime="runc").stdout == "0\n"
     result = docker.sh(script, "--privileged", profile=small)
     assert result.stdout.split() == ["0", "no-mount", "filtered", "bounded"]
 

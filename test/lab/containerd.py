@@ -51,7 +51,7 @@ def configuration(version):
         runtime_type = "io.containerd.runc.v2"
         pod_annotations = ["runmoat.*"]
         options = {{ BinaryName = "{name}" }}"""
-        for name in ["runc", *profiles.runtimes()]
+        for name in profiles.runtimes()
         if name != "runmoat"
     )
     return f"""{example}

@@ -13,6 +13,8 @@ from lab.process import Daemon, output, run, wait_for
 
 VERSIONS = ("20.10", "28")
 SOCKET = "/run/docker.sock"
+# For controls. Under runc, 20.10's --privileged fails on a host that lacks any one capability.
+ADMIN_FLAGS = ["--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"]
 
 
 def runtimes():
