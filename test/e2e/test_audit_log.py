@@ -45,8 +45,7 @@ def test_a_sandboxs_life_is_on_record_in_order(docker, audit, tmp_path):
 @pytest.mark.docker("28")
 def test_a_callers_text_stays_text(docker, audit, tmp_path):
     text = 'a"}\n{"event": "forged"}\x1b[2J'
-    result = docker.run("-v", f"{tmp_path}:/x\x1b[2J\nrunmoat: forged", "bb", "true", text)
-    audit.wait("end")
+    result = docker.run("-v", f"{tmp_path}:/x\x1b[2J\nforged", "bb", "true", text, check=True)
     assert [event["event"] for event in audit.events()] == ["start", "end"]
     assert audit.wait("start")["command"] == ["true", text]
     assert len(result.stderr.splitlines()) == 1

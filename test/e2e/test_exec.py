@@ -37,14 +37,14 @@ def test_exec_of_a_missing_command_gives_127(container):
 
 
 def test_exec_cannot_ask_for_root_or_capabilities(docker, container):
-    def identity(target):
+    def identity(target, *flags):
         script = "id -u; id -g; awk '/^CapEff/ { print $2 }' /proc/self/status"
-        result = target.exec("sh", "-c", script, flags=["--privileged", "--user=0:0"])
+        result = target.exec("sh", "-c", script, flags=["--user=0:0", *flags])
         uid, gid, capabilities = result.stdout.split()
         return int(uid), int(gid), int(capabilities, 16) != 0
 
     assert identity(docker.start("bb", "sleep", "1000", runtime="runc")) == (0, 0, True)
-    assert identity(container) == (65534, 65534, False)
+    assert identity(container, "--privileged") == (65534, 65534, False)
 
 
 def test_a_cut_exec_never_passes_for_whole(container):
