@@ -7,7 +7,6 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/units.h"
-#include "shim/control.h"
 #include "shim/monitor/birth.h"
 #include "shim/monitor/sweep.h"
 #include "shim/monitor/terminal.h"
@@ -28,12 +27,6 @@ struct exec {
     _Atomic uint32_t reason;
     struct output_account output;
 };
-
-static void tell_sandbox(const struct monitor *monitor, const char *request)
-{
-    ARENA(arena);
-    message_send(monitor->sandbox_link, control_request(&arena, request), NULL);
-}
 
 static int on_retry(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
@@ -68,7 +61,7 @@ static void kill_exec(struct monitor *monitor)
     if (exec->ending)
         return;
     exec->ending = true;
-    tell_sandbox(monitor, "end_exec");
+    monitor_tell_sandbox(monitor, "end_exec");
     monitor_at(monitor, clock_boot_usec() + KILL_TIMEOUT_USEC, on_kill_timeout);
 }
 
@@ -121,7 +114,7 @@ static int set_up(struct exec *exec, const struct birth *birth, const struct exe
     if (r == 0)
         r = monitor_attach(monitor, err);
     if (r == 0 && (r = record_exec(monitor->state, monitor->exec, plan, err)) < 0)
-        tell_sandbox(monitor, "detach"); /* there is nothing for it to end */
+        monitor_tell_sandbox(monitor, "detach"); /* there is nothing for it to end */
     if (r == 0 && monitor->time_limit > 0 &&
         monitor_at(monitor, clock_boot_usec() + monitor->time_limit, on_deadline) < 0)
         r = fail(err, -EIO, "cannot set the deadline");
@@ -171,7 +164,7 @@ int monitor_exec(const struct birth *birth, const struct exec_plan *plan, const 
     json_add_string(fields, "exec", name);
     describe_ending(fields, exec.reason, status, started, &exec.output);
     record_event(birth->state, "exec_end", fields);
-    tell_sandbox(monitor, "detach");
+    monitor_tell_sandbox(monitor, "detach");
     /* For a creator that is still listening. */
     message_send(birth->creator, fields, NULL);
     return status;

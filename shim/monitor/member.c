@@ -189,6 +189,7 @@ int monitor_member(const struct birth *birth, struct bundle *bundle)
     if (birth_complete(birth, monitor, set_up(&member, birth, bundle, &err), NULL, &err) < 0)
         return EXIT_FAILURE;
     monitor_announce_changes(monitor, member.plan->changes);
+    monitor_tell_sandbox(monitor, "pod_notices");
 
     int status = monitor_run(monitor);
     copy_termination_log(&member);

@@ -210,6 +210,12 @@ int monitor_attach(struct monitor *monitor, struct error *err)
     return r < 0 ? fail_code(err, r, "cannot set up the monitor") : 0;
 }
 
+void monitor_tell_sandbox(const struct monitor *monitor, const char *request)
+{
+    ARENA(arena);
+    message_send(monitor->sandbox_link, control_request(&arena, request), NULL);
+}
+
 static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
     return sd_event_exit(((struct monitor *)context)->event, 0);

@@ -52,6 +52,9 @@ MUST_CHECK int monitor_init(struct monitor *monitor, struct error *err);
  * this process is killed. */
 MUST_CHECK int monitor_attach(struct monitor *monitor, struct error *err);
 
+/* Sends it a request, without waiting for the answer. */
+void monitor_tell_sandbox(const struct monitor *monitor, const char *request);
+
 void monitor_notice(struct monitor *monitor, const char *format, ...) PRINTF(2, 3);
 void monitor_announce_changes(struct monitor *monitor, const struct change *changes);
 

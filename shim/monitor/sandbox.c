@@ -210,6 +210,18 @@ static int handle_end_exec(const struct request *request, UNUSED struct error *e
     return 0;
 }
 
+/* What a pod asked for as a whole, such as hostNetwork, is said in each member's log, since nobody
+ * reads the pause container's. */
+static int handle_pod_notices(const struct request *request, UNUSED struct error *err)
+{
+    ARENA(arena);
+    const struct plan *plan = ((struct sandbox *)request->monitor)->plan;
+    for (const struct change *change = plan->changes; change; change = change->next)
+        if (change->asked)
+            server_tell(request->peer, change_describe(&arena, change));
+    return 0;
+}
+
 static void on_lost(struct monitor *monitor, const struct peer *peer)
 {
     sweep(monitor, peer);
@@ -222,6 +234,7 @@ static const struct request_handler handlers[] = {
     { "attach", server_attach },
     { "detach", server_detach },
     { "end_exec", handle_end_exec },
+    { "pod_notices", handle_pod_notices },
     { 0 },
 };
 

@@ -72,14 +72,19 @@ int server_detach(const struct request *request, UNUSED struct error *err)
     return 0;
 }
 
-void server_broadcast(const struct server *server, const char *notice)
+void server_tell(const struct peer *peer, const char *notice)
 {
     ARENA(arena);
     struct json *message = json_new(&arena, JSON_OBJECT);
     json_add_string(message, "notice", notice);
+    message_send(peer->socket, message, NULL);
+}
+
+void server_broadcast(const struct server *server, const char *notice)
+{
     for (const struct peer *peer = server->peers; peer; peer = peer->next)
         if (peer->attached)
-            message_send(peer->socket, message, NULL);
+            server_tell(peer, notice);
 }
 
 static void drop(struct peer *peer)

@@ -43,5 +43,6 @@ MUST_CHECK int server_listen(struct server *server, struct error *err);
 int server_attach(const struct request *request, struct error *err);
 int server_detach(const struct request *request, struct error *err);
 
-/* Has every attached monitor print a notice. */
+/* Has one attached monitor print a notice, or all of them. */
+void server_tell(const struct peer *peer, const char *notice);
 void server_broadcast(const struct server *server, const char *notice);
