@@ -13,8 +13,8 @@
 MUST_CHECK int rootfs_mount(const char *image, const char *changes, const char *path,
                             struct error *err);
 
-/* Makes the top-level `name` a real directory, whatever the image has there. A link would let the
- * image choose where a mount lands. */
+/* Makes `name`, whose parent is a real directory, one too, whatever the image has there. A link
+ * would let the image choose where a mount lands. */
 MUST_CHECK int rootfs_reserve(int root, const char *name, struct error *err);
 
 /* Opens the directory at a clean, link-free `path`. Makes what is missing of it, and lets anyone

@@ -34,7 +34,7 @@ const char *check_destination(const struct rewrite *rw, const char *path, const 
     *ret = path;
     if (is_reserved(path))
         return "nothing can be mounted there";
-    /* The sandbox's /dev is not the image's. */
+    /* The runtime clears the image's links there. */
     if (path_within(path, "/dev"))
         return NULL;
     int r = rw->facts->resolve_destination(rw->facts->context, rw->plan.rootfs, path, ret);
@@ -149,9 +149,10 @@ int pass_scratch(struct rewrite *rw)
     if (!find_planned(rw, "/dev/shm"))
         plan_mount(rw, (struct planned_mount){ MOUNT_SHARED, "/dev/shm", "shm", .handle = -1,
                                                .write = true, .sticky = true });
-    if (!provide(rw, "/tmp", true))
-        return fail(rw->err, -EINVAL,
-                    "the image's /tmp is not a directory that can be made writable");
+    /* Over a link, runsc would mount a tmpfs of its own, outside scratch's limits. */
+    const char *tmp;
+    if (check_destination(rw, "/tmp", &tmp) || !text_is(tmp, "/tmp") || !provide(rw, "/tmp", true))
+        return fail(rw->err, -EINVAL, "the image's /tmp must be a directory, not a link or a file");
     for (const char *const *path = rw->profile->writable; *path; path++)
         provide(rw, *path, text_ends_with(*path, "/tmp"));
     choose_home(rw);

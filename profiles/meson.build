@@ -21,7 +21,10 @@ seccomp_generate = executable(
     dependencies: libseccomp,
     implicit_include_directories: false,
 )
-seccomp_program = custom_target(output: 'seccomp_program.h', command: seccomp_generate, capture: true)
+seccomp_program = [
+    custom_target(output: 'seccomp_program.h', command: seccomp_generate, capture: true),
+    custom_target(output: 'seccomp_set_id.h', command: [seccomp_generate, 'set-id'], capture: true),
+]
 
 profiles_sources = files(
     'address.c',

@@ -1,7 +1,11 @@
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include <stdbool.h>
 
-/* Appends the workload's filter, as the array of struct sock_filter that the launcher loads. */
-MUST_CHECK int seccomp_compile_workload(struct buffer *out, struct error *err);
+#include "base/buffer.h"
+
+/* Appends the workload's filter, as the array of struct sock_filter that the launcher loads.
+ *
+ * A sandbox that `writes_host` can make no file setuid or setgid. Our own mounts ignore those bits,
+ * but the host's view of the same directory would honour them. */
+void seccomp_workload_filter(struct buffer *out, bool writes_host);

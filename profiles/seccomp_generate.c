@@ -5,11 +5,14 @@
  * ENOSYS, from which libraries fall back. clone3 is one of those, since a filter cannot read its
  * flags. */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/sched.h>
 #include <seccomp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static char allowed[] =
     /* Files and directories */
@@ -93,28 +96,72 @@ static int add_without_namespaces(scmp_filter_ctx filter, int number)
     return r;
 }
 
-static int compile(scmp_filter_ctx filter, FILE *out)
+static int add_workload_rules(scmp_filter_ctx filter)
+{
+    int r = add_names(filter, SCMP_ACT_ALLOW, allowed);
+    if (r >= 0)
+        r = add_names(filter, SCMP_ACT_ERRNO(EPERM), denied);
+    if (r >= 0)
+        r = add_without_namespaces(filter, SCMP_SYS(clone));
+    return r < 0 ? r : add_without_namespaces(filter, SCMP_SYS(unshare));
+}
+
+/* Refuses every call that would give a file the mode bit `bit`. */
+static int add_without_mode(scmp_filter_ctx filter, uint64_t bit)
+{
+    static const struct {
+        const char *name;
+        unsigned mode;  /* which argument it is */
+        uint64_t flags; /* those in the argument before it that make it count */
+    } calls[] = {
+        { "chmod", 1 },           { "fchmod", 1 },
+        { "fchmodat", 2 },        { "fchmodat2", 2 },
+        { "mknod", 1 },           { "mknodat", 2 },
+        { "open", 2, O_CREAT },   { "open", 2, O_TMPFILE },
+        { "openat", 3, O_CREAT }, { "openat", 3, O_TMPFILE },
+        { "creat", 1 },
+    };
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < sizeof(calls) / sizeof(*calls); i++) {
+        int number = seccomp_syscall_resolve_name(calls[i].name);
+        const struct scmp_arg_cmp tests[] = {
+            SCMP_CMP(calls[i].mode, SCMP_CMP_MASKED_EQ, bit, bit),
+            SCMP_CMP(calls[i].mode - 1, SCMP_CMP_MASKED_EQ, calls[i].flags, calls[i].flags),
+        };
+        if (number >= 0)
+            r = seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EPERM), number,
+                                       calls[i].flags ? 2 : 1, tests);
+    }
+    return r;
+}
+
+static int add_set_id_rules(scmp_filter_ctx filter)
+{
+    int r = add_without_mode(filter, S_ISUID);
+    if (r >= 0)
+        r = add_without_mode(filter, S_ISGID);
+    /* A filter cannot read its mode. */
+    return r < 0 ? r : seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(openat2), 0);
+}
+
+static int compile(scmp_filter_ctx filter, bool set_id, FILE *out)
 {
     /* A binary tree, since gVisor may interpret the filter on every call. */
     int r = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
     if (r >= 0)
         r = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS));
     if (r >= 0)
-        r = add_names(filter, SCMP_ACT_ALLOW, allowed);
-    if (r >= 0)
-        r = add_names(filter, SCMP_ACT_ERRNO(EPERM), denied);
-    if (r >= 0)
-        r = add_without_namespaces(filter, SCMP_SYS(clone));
-    if (r >= 0)
-        r = add_without_namespaces(filter, SCMP_SYS(unshare));
+        r = set_id ? add_set_id_rules(filter) : add_workload_rules(filter);
     return r < 0 ? r : seccomp_export_bpf(filter, fileno(out));
 }
 
-int main(void)
+/* With "set-id", prints the rules that refuse setuid and setgid files instead. */
+int main(int argc, char **argv)
 {
+    bool set_id = argc > 1 && strcmp(argv[1], "set-id") == 0;
     FILE *program = tmpfile();
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int r = program && filter ? compile(filter, program) : -ENOMEM;
+    scmp_filter_ctx filter = seccomp_init(set_id ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS));
+    int r = program && filter ? compile(filter, set_id, program) : -ENOMEM;
     seccomp_release(filter);
     if (r < 0 || fseek(program, 0, SEEK_SET) < 0) {
         fprintf(stderr, "cannot compile the seccomp filter: %s\n", strerror(r < 0 ? -r : errno));

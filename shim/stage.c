@@ -135,15 +135,16 @@ static int add_mounts(const char *id, int root, const struct plan *plan,
     return r;
 }
 
-static int add_launcher(const char *id, int launcher, struct error *err)
+static int add_launcher(const char *id, const struct plan *plan, int launcher, struct error *err)
 {
     ARENA(arena);
     BUFFER(filter);
-    int r = seccomp_compile_workload(&filter, err);
-    if (r < 0)
-        return r;
-    r = file_replace(AT_FDCWD, stage_path(&arena, id, "guest/filter"), 0444, filter.data,
-                     filter.size);
+    bool writes_host = false;
+    for (size_t i = 0; i < plan->mount_count; i++)
+        writes_host |= plan->mounts[i].kind == MOUNT_HOST && plan->mounts[i].write;
+    seccomp_workload_filter(&filter, writes_host);
+    int r = file_replace(AT_FDCWD, stage_path(&arena, id, "guest/filter"), 0444, filter.data,
+                         filter.size);
     if (r < 0)
         return fail_code(err, r, "cannot write the seccomp filter");
     return mount_attach(launcher, stage_path(&arena, id, "guest/launcher"), false, err);
@@ -151,7 +152,7 @@ static int add_launcher(const char *id, int launcher, struct error *err)
 
 static int add_root(const char *id, int image, struct error *err)
 {
-    static const char *const reserved[] = { "dev", "proc", "sys", &GUEST_DIRECTORY[1] };
+    static const char *const reserved[] = { "dev", "dev/shm", "proc", "sys", &GUEST_DIRECTORY[1] };
     ARENA(arena);
     int r = mount_attach(image, stage_path(&arena, id, "image"), false, err);
     if (r < 0)
@@ -161,6 +162,9 @@ static int add_root(const char *id, int image, struct error *err)
     r = root;
     for (size_t i = 0; r >= 0 && i < LENGTH(reserved); i++)
         r = rootfs_reserve(root, reserved[i], err);
+    /* The guest's /dev is not the image's, but runsc follows the image's links to a mount there. */
+    if (r >= 0 && (r = file_remove_tree(root, "dev/termination-log")) < 0)
+        return fail_code(err, r, "cannot clear the image's /dev/termination-log");
     return r < 0 ? r : fd_take(&root);
 }
 
@@ -182,7 +186,7 @@ int stage_add_container(const char *id, const struct plan *plan,
         return fail_code(err, r, "cannot write the private bundle");
 
     CLOSED int root = add_root(id, sources->image, err);
-    r = root < 0 ? root : add_launcher(id, sources->launcher, err);
+    r = root < 0 ? root : add_launcher(id, plan, sources->launcher, err);
     return r < 0 ? r : add_mounts(id, root, plan, sources, err);
 }
 

@@ -1,6 +1,7 @@
 /* Loads the workload's filter into a child, on the host's kernel. */
 #include "test/unit/unit.h"
 
+#include <errno.h>
 #include <linux/filter.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
@@ -17,8 +18,7 @@
 static int errno_of(bool filtered, long number, long argument)
 {
     BUFFER(bytes);
-    struct error err;
-    assert_int_equal(seccomp_compile_workload(&bytes, &err), 0);
+    seccomp_workload_filter(&bytes, false);
     struct sock_fprog program = { (unsigned short)(bytes.size / sizeof(struct sock_filter)),
                                   (void *)bytes.data };
     pid_t pid = fork();
