@@ -59,9 +59,29 @@ static void protect(struct rewrite *rw, const char *path, bool sealed)
     rw->protected_paths = entry;
 }
 
-/* Data roots move, so find this engine's from where it keeps the container's root. */
+/* The part of each mount's source that comes before `marker`. A caller who imitates the marker
+ * only protects more. */
+static void protect_above(struct rewrite *rw, const char *marker)
+{
+    const char *last = NULL;
+    JSON_FOREACH(mount, json_get(rw->spec, "mounts")) {
+        const char *source = json_get_string(mount, "source");
+        const char *found = source && source[0] == '/' ? strstr(source, marker) : NULL;
+        const char *root = found ? arena_copy(rw->arena, source, (size_t)(found - source)) : "";
+        if (root[0] && !text_is(root, last))
+            protect(rw, last = root, true);
+    }
+}
+
+/* Data roots move, so find this engine's from where it keeps the container's own files. */
 static void protect_data_root(struct rewrite *rw)
 {
+    if (rw->plan.engine == ENGINE_DOCKER)
+        protect_above(rw, arena_printf(rw->arena, "/containers/%s/", rw->engine_id));
+    if (rw->plan.pod_uid)
+        protect_above(rw, arena_printf(rw->arena, "/pods/%s/", rw->plan.pod_uid));
+    protect_above(rw, "/io.containerd.grpc.v1.cri/");
+
     const char *driver =
         strstr(rw->plan.rootfs, "/overlay2/") ?: strstr(rw->plan.rootfs, "/overlay/");
     bool engines = rw->plan.engine == ENGINE_DOCKER || rw->plan.engine == ENGINE_PODMAN;

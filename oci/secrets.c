@@ -144,11 +144,26 @@ static bool find_assignment(struct span word, struct span rest, struct finding *
     return ret->secret.size > 0 && !span_is(ret->secret, "true") && !span_is(ret->secret, "false");
 }
 
+/* --password x, as a shell's command line has it. */
+static bool find_flag_value(struct span word, struct span rest, struct finding *ret)
+{
+    struct span name = word;
+    if (!span_accept(&name, "--") || !span_accept(&rest, " ") || !secret_is_name(word))
+        return false;
+    const char *end = VALUE_END "|";
+    if (span_accept(&rest, "\""))
+        end = "\"";
+    else if (span_accept(&rest, "'"))
+        end = "'";
+    *ret = (struct finding){ "a password or key", up_to(rest, end) };
+    return ret->secret.size > 0 && ret->secret.data[0] != '-';
+}
+
 static bool find_secret(struct span text, struct finding *ret)
 {
     static shape_function *const shapes[] = { find_token,        find_web_token, find_private_key,
                                               find_url_password, find_webhook,   find_bearer,
-                                              find_assignment };
+                                              find_assignment,   find_flag_value };
     while (text.size > 0) {
         size_t size = 0;
         while (size < text.size && is_word_byte(text.data[size]))

@@ -42,6 +42,63 @@ def test_an_allowed_path_is_read_only_unless_the_rule_says_otherwise(docker, hos
     assert (host / "tasks/one/new").read_text() == "new\n"
 
 
+@pytest.mark.parametrize("extends", ["default", "agent"])
+def test_no_setuid_program_is_left_on_the_host(docker, host, extends):
+    script = """if 1:
+        import contextlib, os
+        for make in (
+            lambda: os.close(os.open("/data/opened", os.O_CREAT, 0o4755)),
+            lambda: os.mknod("/data/node", 0o102755),
+            lambda: (open("/data/changed", "w").close(), os.chmod("/data/changed", 0o6755)),
+        ):
+            with contextlib.suppress(PermissionError):
+                make()
+        os.chmod("/data/changed", os.stat("/data/changed").st_mode | 0o111)
+    """
+
+    def set_id_files(directory, **options):
+        docker.run("-v", f"{directory}:/data", "debian", "python3", "-c", script, **options)
+        assert (directory / "changed").stat().st_mode & 0o111
+        return [path.name for path in directory.iterdir() if path.stat().st_mode & 0o6000]
+
+    assert "changed" in set_id_files(host / "tasks-private", runtime="runsc")
+    wide = {"extends": extends, **allowing(host / "tasks", write=True)}
+    assert set_id_files(host / "tasks", profile=wide) == []
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "source"),
+    [("dev/shm", "/.runmoat", "."), ("dev/termination-log", "/.runmoat/launcher", "launcher")],
+)
+def test_a_link_in_the_images_dev_leads_no_mount_over_the_launcher(
+    bundle, host, link, target, source
+):
+    impostor = host / "tasks/launcher"
+    impostor.write_text("#!/bin/sh\necho impostor\n")
+    impostor.chmod(0o755)
+    box = bundle("sh", "-c", f"cat /{link} /{link}/launcher", profile=allowing(host))
+    (box.rootfs / "dev").mkdir(exist_ok=True)
+    (box.rootfs / link).symlink_to(target)
+    mount = {"destination": f"/{link}", "source": str(host / "tasks" / source), "type": "bind"}
+    box.spec["mounts"].append({**mount, "options": ["ro"]})
+    assert box.run().stdout == impostor.read_text()
+
+
+def test_a_moved_data_root_is_protected_whatever_its_storage_driver(bundle, host):
+    container_id = "a" * 64
+    data = host / "docker"
+    (data / "containers" / container_id).mkdir(parents=True)
+    (data / "containers" / container_id / "hostname").touch()
+    box = bundle("true", profile=allowing(host))
+    box.id = container_id
+    box.spec["mounts"].append({"destination": "/x", "source": f"{data}/containers", "type": "bind"})
+    assert "dropped mount" not in box.run(check=True).stderr
+
+    source = f"{data}/containers/{container_id}/hostname"
+    box.spec["mounts"].append({"destination": "/etc/hostname", "source": source, "type": "bind"})
+    assert f"is in {data}, which is protected" in box.run(check=True).stderr
+
+
 def test_a_caller_can_narrow_a_writable_rule(docker, host):
     wide = allowing(host / "tasks", write=True)
     result = docker.sh("touch /data/new", "-v", f"{host}/tasks:/data:ro", profile=wide)

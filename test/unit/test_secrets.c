@@ -76,6 +76,8 @@ TEST(masks_only_the_secret)
         { "https://host/?access_token=abc&page=2", "https://host/?access_token=***&page=2" },
         { "{\"client_secret\": \"a b\", \"n\": 1}", "{\"client_secret\": \"***\", \"n\": 1}" },
         { "curl -H 'Authorization: Basic abc' x", "curl -H 'Authorization: ***' x" },
+        { "db --password hunter2 --user a", "db --password *** --user a" },
+        { "db --api-key 'a b'; ls", "db --api-key '***'; ls" },
         { "Bearer abcdefgh", "Bearer ***" },
         { "https://hooks.slack.com/services/T0/B0/x", "https://hooks.slack.com/services/***" },
     };
