@@ -129,9 +129,12 @@ static int remove_tree(int directory, const char *path, unsigned depth)
         return negative_errno();
     }
     int r = 0;
-    for (struct dirent *entry; r == 0 && (entry = readdir(entries));)
-        if (!text_is(entry->d_name, ".") && !text_is(entry->d_name, ".."))
-            r = remove_tree(fd, entry->d_name, depth + 1);
+    for (struct dirent *entry; (entry = readdir(entries));) {
+        if (text_is(entry->d_name, ".") || text_is(entry->d_name, ".."))
+            continue;
+        int result = remove_tree(fd, entry->d_name, depth + 1);
+        r = r < 0 ? r : result;
+    }
     closedir(entries);
     if (r == 0 && unlinkat(directory, path, AT_REMOVEDIR) < 0 && errno != ENOENT)
         r = negative_errno();

@@ -66,8 +66,9 @@ bool cgroup_memory_ran_out(const struct cgroup *cgroup, int watch)
     lseek(watch, 0, SEEK_SET);
     if (read(watch, ignored, sizeof(ignored)) < 0)
         return false;
+    if (count_oom_kills(cgroup) > 0)
+        return true;
     /* v1 signals before it kills, and for an ancestor's shortage as well as our own. */
-    return count_oom_kills(cgroup) > 0 ||
-           (!cgroup_is_v2() && (read_figure(cgroup, "memory.failcnt", NULL) > 0 ||
-                                read_figure(cgroup, "memory.memsw.failcnt", NULL) > 0));
+    return !cgroup_is_v2() && read_figure(cgroup, "memory.usage_in_bytes", NULL) >=
+                                  read_figure(cgroup, "memory.limit_in_bytes", NULL) / 10 * 9;
 }

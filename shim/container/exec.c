@@ -75,15 +75,13 @@ int container_exec(const struct state *state, const struct execution *execution,
     if (r < 0)
         return r;
     r = rewrite_exec(state->arena, execution->process, &profile, state->exec_context, &plan, err);
-    if (r < 0) {
-        record_refusal(state->audit_log, state->id, state->profile_name, err);
-        return r;
-    }
-
     struct birth birth = { state, &sandbox, &profile, .bound = execution->bound };
     struct child child = NO_CHILD;
-    r = start_monitor(&birth, execution, &plan, &child, err);
+    if (r == 0)
+        r = start_monitor(&birth, execution, &plan, &child, err);
     if (r == 0)
         *ret = child;
+    else
+        record_refusal(state->audit_log, state->id, state->profile_name, err);
     return r;
 }

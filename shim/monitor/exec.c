@@ -158,7 +158,7 @@ int monitor_exec(const struct birth *birth, const struct exec_plan *plan, const 
 
     int status = monitor_run(monitor);
     /* So that a cut `tar` or `cat` never passes for whole. */
-    if (status == 0 && monitor->relay.cut)
+    if (status == 0 && (monitor->relay.cut || exec.output.lost > 0))
         status = EXIT_CUT;
     struct json *fields = json_new(birth->state->arena, JSON_OBJECT);
     json_add_string(fields, "exec", name);

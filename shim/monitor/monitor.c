@@ -46,7 +46,9 @@ int monitor_at(struct monitor *monitor, uint64_t time, sd_event_time_handler_t h
 int monitor_send_signal(struct monitor *monitor, int number, pid_t target, struct error *err)
 {
     /* runsc refuses to signal a paused container, and engines signal first and resume after. */
-    if (monitor->sandbox->ledger->status == STATUS_PAUSED && number < 32) {
+    if (monitor->sandbox->ledger->status == STATUS_PAUSED) {
+        if (target != RUNSC_FIRST_PROCESS || number >= 32)
+            return fail(err, -EBUSY, "the container is paused: resume it first");
         monitor->held_signals |= 1U << number;
         return 0;
     }

@@ -52,12 +52,13 @@ static bool may_read(const struct stream *stream)
     return stream->from.fd >= 0 && (stream->pending.size == 0 || stream->discarding);
 }
 
-static void read_once(struct stream *stream)
+/* Returns whether there may be more. */
+static bool read_once(struct stream *stream)
 {
     ssize_t n = stream->from.is_socket ? recv(stream->from.fd, chunk, sizeof(chunk), MSG_DONTWAIT)
                                        : read(stream->from.fd, chunk, sizeof(chunk));
     if (n < 0 && (errno == EINTR || (errno == EAGAIN && !stream->closing)))
-        return;
+        return errno == EINTR;
     if (n > 0) {
         size_t size = stream->admit ? stream->admit(stream->context, (size_t)n) : (size_t)n;
         if (size > 0) {
@@ -70,6 +71,7 @@ static void read_once(struct stream *stream)
     }
     if (n <= 0 || (stream->closing && stream->left_to_read == 0))
         end_close(&stream->from);
+    return n > 0;
 }
 
 static void enable(const struct stream_end *end, bool on)
@@ -81,10 +83,12 @@ static void enable(const struct stream_end *end, bool on)
 static void step(struct stream *stream)
 {
     flush(stream);
-    if (may_read(stream))
-        read_once(stream);
-    while (stream->closing && may_read(stream))
-        read_once(stream);
+    /* Output takes turns with the other events. Input is read dry, since a FIFO whose writer left
+     * before we opened it never signals its end. */
+    bool until_dry = stream->closing || (!stream->admit && stream->from.source);
+    while (may_read(stream) && read_once(stream) && until_dry &&
+           (stream->admit || stream->to.fd >= 0))
+        continue;
 
     if (!stream->admit && stream->to.fd < 0) /* input that nobody reads any more */
         end_close(&stream->from);

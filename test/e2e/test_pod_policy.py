@@ -108,6 +108,7 @@ def test_privileged_and_the_hosts_namespaces_give_nothing(kube):
         control, pod = kube.pod(main, runtime="runc", **asked), kube.pod(main, **asked)
         assert control.wait()["exitCode"] == pod.wait()["exitCode"] == 0
     assert len(control.logs().split()) == 7
+    assert "network" in pod.logs()
     assert [line for line in pod.logs().splitlines() if not line.startswith("runmoat: ")] == []
 
 

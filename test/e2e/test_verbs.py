@@ -1,6 +1,7 @@
 """The runtime verbs, called directly, with the answers that engines depend on."""
 
 import json
+import os
 
 import pytest
 
@@ -103,3 +104,34 @@ def test_each_way_of_naming_a_profile_selects_it(bundle, profile, tmp_path, how)
         "link": {"program": tmp_path / f"runmoat-{name}"},
     }[how]
     assert len(bundle("seq", "9999", **options).run().stdout) == 1024
+
+
+def test_an_exec_whose_output_cannot_be_written_does_not_pass_for_whole(bundle):
+    box = bundle("sleep", "1000").start()
+    with open("/dev/null", "w") as null, open("/dev/full", "w") as full:
+        assert box("exec", box.id, "echo", "data", stdout=null).returncode == 0
+        assert box("exec", box.id, "echo", "data", stdout=full).returncode == 141
+
+
+def test_a_fifo_whose_writer_has_left_still_ends(bundle, tmp_path):
+    box = bundle("sleep", "1000").start()
+    os.mkfifo(tmp_path / "fifo")
+    with open(os.open(tmp_path / "fifo", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        (tmp_path / "fifo").write_text("data")
+        assert box("exec", box.id, "cat", stdin=reader, check=True).stdout == "data"
+
+
+def test_an_exec_too_many_is_refused_on_the_record(bundle, audit):
+    box = bundle("sleep", "1000", profile={"limits": {"execs": 1}}).start()
+    box("exec", "--detach", box.id, "sleep", "1000", stdout=None, stderr=None, check=True)
+    assert "limits.execs" in box("exec", box.id, "true").stderr
+    assert "limits.execs" in audit.wait("refused", id=box.id)["error"]
+
+
+def test_an_image_whose_tmp_is_a_link_is_refused(bundle):
+    """runsc would mount a tmpfs of no fixed size over it."""
+    box = bundle("true")
+    box.run(check=True)
+    (box.rootfs / "tmp").rmdir()
+    (box.rootfs / "tmp").symlink_to("var/tmp")
+    assert "/tmp must be a directory" in box.run().stderr
