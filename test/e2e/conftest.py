@@ -13,6 +13,7 @@ from lab.audit import AuditLog
 from lab.bundle import Bundle
 from lab.docker import VERSIONS, Docker, SystemDocker
 from lab.guest import Guest
+from lab.internet import Internet
 from lab.kube import Kube
 from lab.leftovers import Leftovers
 from lab.podman import Podman
@@ -159,6 +160,18 @@ def profile():
 @pytest.fixture
 def audit():
     return AuditLog()
+
+
+@pytest.fixture(scope="module")
+def shared_internet():
+    with Internet() as running:
+        yield running
+
+
+@pytest.fixture
+def internet(shared_internet):
+    shared_internet.reset()
+    return shared_internet
 
 
 @pytest.fixture

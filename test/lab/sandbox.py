@@ -29,6 +29,10 @@ def kernel_pids(container_id=""):
     return found
 
 
+def gateway_pids():
+    return [pid for pid, name in leftovers.processes().items() if "gateway" in name]
+
+
 def status_field(pid, name):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(line.split()[1] for line in lines if line.startswith(f"{name}:"))

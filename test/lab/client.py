@@ -1,0 +1,147 @@
+"""A network client inside a sandbox, which a test drives call by call.
+
+The same file runs in the sandbox, where it reads each call from stdin. That saves starting a
+container for each of many small probes.
+"""
+
+import ast
+import socket
+import ssl
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+
+TIMEOUT = 30
+# A reset shows at whichever call comes next.
+CUT_OR_REFUSED = ("ConnectionRefusedError", "ConnectionResetError", "BrokenPipeError")
+
+
+def lookup(name):
+    return socket.gethostbyname(name)
+
+
+def connect(host, port):
+    return socket.create_connection((host, port), TIMEOUT)
+
+
+def read_all(connection):
+    return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+
+
+def exchange(host, port, *pieces):
+    """Sends, half-closes, and returns all that comes back."""
+    with connect(host, port) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for piece in pieces:
+            connection.sendall(piece)
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)
+        return read_all(connection)
+
+
+def converse(host, port, *turns):
+    """For each pair of turns, sends the first and reads up to the second. Returns what it read."""
+    heard = b""
+    with connect(host, port) as connection:
+        for said, awaited in zip(turns[::2], turns[1::2], strict=True):
+            connection.sendall(said)
+            start = len(heard)
+            while awaited not in heard[start:] and (data := connection.recv(1 << 16)):
+                heard += data
+    return heard
+
+
+def get(host, path="/", port=80):
+    return exchange(host, port, f"GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+
+
+def handshake(host, port, server_name):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with context.wrap_socket(connect(host, port), server_hostname=server_name) as connection:
+        return connection.version().startswith("TLS")
+
+
+def datagram(host, port, data, protocol=0):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM, protocol) as connection:
+        connection.settimeout(TIMEOUT)
+        connection.connect((host, port))
+        connection.send(data)
+        return connection.recv(4096)
+
+
+def flood(host, port, count):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as connection:
+        return sum(connection.sendto(b"x", (host, port)) for _ in range(count))
+
+
+held = ExitStack()
+
+
+def hold(host, port, count):
+    """Opens connections to an echo server, keeps them, and returns how many work."""
+    working = 0
+    for _ in range(count):
+        with suppress(OSError):
+            connection = held.enter_context(connect(host, port))
+            connection.sendall(b"x")
+            working += connection.recv(1) == b"x"
+    return working
+
+
+def release():
+    held.close()
+
+
+def sh(script):
+    result = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, input="")
+    return result.returncode, result.stdout, result.stderr
+
+
+def seconds(function, *args):
+    start = time.perf_counter()
+    attempt(function, args)
+    return time.perf_counter() - start
+
+
+def attempt(function, args):
+    try:
+        return globals()[function](*args)
+    except OSError as error:
+        return type(error).__name__
+
+
+class Client:
+    """Each function above is a method. One that fails returns its error's name."""
+
+    def __init__(self, docker, *flags, **options):
+        with open(__file__) as source:
+            command = ["debian", "python3", "-uc", source.read()]
+        self.container = docker.create("-i", *flags, *command, **options)
+        pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+        self.process = docker.popen(
+            "start", "-ai", self.container, stderr=subprocess.DEVNULL, text=True, **pipes
+        )
+        self.release()
+
+    def __getattr__(self, function):
+        def call(*args):
+            print(repr((function, args)), file=self.process.stdin, flush=True)
+            answer = self.process.stdout.readline()
+            assert answer, f"the client ended: {self.container.logs().stderr}"
+            return ast.literal_eval(answer)
+
+        return call
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        """Ends the sandbox, whose last events are then on record."""
+        self.process.communicate()
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        print(repr(attempt(*ast.literal_eval(line))))

@@ -1,0 +1,66 @@
+"""Python and Debian packages, and the pages of a mirror that holds them."""
+
+import hashlib
+import io
+import zipfile
+
+from lab import output
+from lab.mocks import html
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def wheel(name, version="1.0", requires=(), code=""):
+    """Returns a wheel's file name and content. Its module prints its name and version."""
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}.py": f"print('{name} {version}')\n{code}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {other}\n" for other in requires),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(zipfile.ZipInfo(path), text)
+    return f"{name}-{version}-py3-none-any.whl", buffer.getvalue()
+
+
+def python_index(*wheels, files_at="../..", hashes=True):
+    """The pages of a PEP 503 index at /simple/."""
+    links = {}
+    for file, data in wheels:
+        href = f"{files_at}/packages/{file}" + (f"#sha256={sha256(data)}" if hashes else "")
+        project = file.partition("-")[0].replace("_", "-")
+        links.setdefault(project, []).append(f'<a href="{href}">{file}</a>')
+    return {
+        **{f"/simple/{project}/": html("\n".join(page)) for project, page in links.items()},
+        **{f"/packages/{file}": data for file, data in wheels},
+    }
+
+
+def debian_archive(directory, name):
+    """The pages of a flat archive at /debian/, whose one package installs the command `name`."""
+    control = f"Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: lab\nDescription: x\n"
+    root = directory / name
+    (root / "DEBIAN").mkdir(parents=True)
+    (root / "DEBIAN/control").write_text(control)
+    (root / "usr/bin").mkdir(parents=True)
+    (root / "usr/bin" / name).write_text("#!/bin/sh\necho installed by apt\n")
+    (root / "usr/bin" / name).chmod(0o755)
+    output("dpkg-deb", "--build", root)
+    data = (directory / f"{name}.deb").read_bytes()
+    index = f"{control}Filename: {name}.deb\nSize: {len(data)}\nSHA256: {sha256(data)}\n".encode()
+    release = (
+        f"Date: Sat, 01 Jan 2000 00:00:00 UTC\nSHA256:\n {sha256(index)} {len(index)} Packages\n"
+    )
+    return {
+        f"/debian/{name}.deb": data,
+        "/debian/./Packages": index,
+        "/debian/./Release": release.encode(),
+        "/debian/./InRelease": lambda handler: handler.reply(status=404),
+        "/debian/./Release.gpg": lambda handler: handler.reply(status=404),
+    }
