@@ -48,6 +48,7 @@ int outbound_check_server(struct outbound *outbound, const char *what, const cha
 int outbound_dial(struct outbound *outbound)
 {
     int r = dial(outbound->gateway, &outbound->target, &outbound->outside, &outbound->err);
+    outbound->outside.patience = FIRST_BYTES_PATIENCE;
     outbound->outside.traffic = &outbound->traffic;
     return r;
 }

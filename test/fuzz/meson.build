@@ -1,5 +1,11 @@
 # NAME: the layers that fuzz_NAME.c needs. Its corpus is corpus/NAME/.
 fuzz_targets = {
+    'dns': gateway_parsers,
+    'http': gateway_parsers,
+    'package_gate': gateway_parsers,
+    'packet': gateway_parsers,
+    'resolver_files': gateway_parsers,
+    'tls_hello': gateway_parsers,
     'json': base,
     'runtime_text': shim,
     'profile': profiles,

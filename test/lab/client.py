@@ -94,6 +94,29 @@ def release():
     held.close()
 
 
+def download(host, port):
+    """Returns the bytes that came, and the seconds from the first to the last."""
+    with connect(host, port) as connection:
+        space, size = bytearray(1 << 20), len(connection.recv(1))
+        start = time.perf_counter()
+        while more := connection.recv_into(space):
+            size += more
+        return size, time.perf_counter() - start
+
+
+def echo_seconds(host, port, count):
+    """The time for each of `count` connections, each with one byte there and back."""
+    address, times = lookup(host), []
+    for _ in range(count):
+        start = time.perf_counter()
+        with socket.socket() as connection:
+            connection.connect((address, port))
+            connection.sendall(b"x")
+            assert connection.recv(1) == b"x"
+            times.append(time.perf_counter() - start)
+    return times
+
+
 def sh(script):
     result = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, input="")
     return result.returncode, result.stdout, result.stderr

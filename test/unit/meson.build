@@ -5,6 +5,12 @@ with_corpus = declare_dependency(compile_args: '-DCORPUS="@0@"'.format(corpus))
 
 # NAME: the layers that test_NAME.c needs.
 unit_tests = {
+    'address': profiles,
+    'broker': gateway_parsers,
+    'egress': gateway_parsers,
+    'gateway_reports': [hooks, with_corpus],
+    'http': gateway_parsers,
+    'wire': gateway_parsers,
     'base_text': base,
     'facts': shim,
     'cgroup_name': hooks,
