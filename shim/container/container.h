@@ -56,6 +56,8 @@ MUST_CHECK int container_reach_runsc(const struct state *state, struct runsc *re
 
 /* Kills it if need be, and removes everything of it. */
 MUST_CHECK int container_destroy(const struct state *state, struct error *err);
+/* The same after a failure, which `err` holds and keeps. */
+void container_abandon(const struct state *state, struct error *err);
 /* The same from within its own monitor, once the workload has ended. */
 void container_discard_own(const struct state *state);
 

@@ -178,10 +178,8 @@ int container_create(const struct invocation *call, const struct creation *creat
     struct child child = NO_CHILD;
     r = start_monitor(creation, &state, member ? &pod : NULL, &child, err);
     if (r < 0) {
-        struct error later;
         child_abort(&child);
-        if (container_destroy(&state, &later) < 0)
-            error_set(err, "%s (and then: %s)", arena_strdup(call->arena, err->text), later.text);
+        container_abandon(&state, err);
         return r;
     }
     *ret_state = state;

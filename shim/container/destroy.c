@@ -68,6 +68,13 @@ int container_destroy(const struct state *state, struct error *err)
     return remove_remains(state, err);
 }
 
+void container_abandon(const struct state *state, struct error *err)
+{
+    struct error later;
+    if (container_destroy(state, &later) < 0)
+        error_set(err, "%s (and then: %s)", arena_strdup(state->arena, err->text), later.text);
+}
+
 void container_discard_own(const struct state *state)
 {
     struct error ignored;

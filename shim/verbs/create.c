@@ -89,7 +89,13 @@ int verb_start(const struct invocation *call, char **args, struct error *err)
 {
     STATE(state);
     int r = open_operand(call, NULL, args, 0, &state, err);
-    return r < 0 ? r : container_start(&state, err);
+    if (r < 0)
+        return r;
+    r = container_start(&state, err);
+    /* Docker 20.10 may never call `delete` for a container that failed to start. */
+    if (r < 0 && state.ledger->reason == REASON_ERROR && state.ledger->status != STATUS_RUNNING)
+        container_abandon(&state, err);
+    return r;
 }
 
 int verb_run(const struct invocation *call, char **args, struct error *err)
@@ -106,9 +112,10 @@ int verb_run(const struct invocation *call, char **args, struct error *err)
     r = container_start(&state, err);
     if (r == 0 && !request.detach)
         r = child_attend(&child, request.terminal && !request.creation.streams.console_socket);
-    if (r >= 0 && (request.detach || request.keep))
+    if (r < 0)
+        container_abandon(&state, err);
+    if (r < 0 || request.detach || request.keep)
         return r;
-    struct error later;
-    int destroyed = container_destroy(&state, r < 0 ? &later : err);
-    return r >= 0 && destroyed < 0 ? destroyed : r;
+    int destroyed = container_destroy(&state, err);
+    return destroyed < 0 ? destroyed : r;
 }
