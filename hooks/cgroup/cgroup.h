@@ -41,6 +41,8 @@ MUST_CHECK int cgroup_create(const struct cgroup *cgroup, const struct cgroup_li
                              pid_t pid, uint64_t lifetime, struct error *err);
 MUST_CHECK int cgroup_update(const struct cgroup *cgroup, const struct cgroup_limits *limits,
                              struct error *err);
+/* Changes only the CPU limit, and does not tell systemd. */
+MUST_CHECK int cgroup_set_cpus(const struct cgroup *cgroup, uint64_t cpus, struct error *err);
 /* Moves the calling process, which has one thread. */
 MUST_CHECK int cgroup_enter(const struct cgroup *cgroup, struct error *err);
 /* Waits for its last processes to finish dying. Kills none, and absent is fine. */

@@ -7,7 +7,7 @@ enum {
 };
 
 /* CPU time for each period, in microseconds. */
-uint64_t cgroup_cpu_quota(const struct cgroup_limits *limits);
+uint64_t cgroup_cpu_quota(uint64_t cpus);
 /* v1's shares on v2's scale. */
 uint64_t cgroup_cpu_weight(const struct cgroup_limits *limits);
 

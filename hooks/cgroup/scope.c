@@ -94,7 +94,7 @@ static int append_limits(sd_bus_message *call, const struct cgroup_limits *limit
         r = append_number(call, "TasksMax", limits->tasks);
     if (r >= 0)
         r = append_number(call, "CPUQuotaPerSecUSec",
-                          cgroup_cpu_quota(limits) * (USEC_PER_SEC / CPU_PERIOD_USEC));
+                          cgroup_cpu_quota(limits->cpus) * (USEC_PER_SEC / CPU_PERIOD_USEC));
     if (r >= 0 && cgroup_is_v2())
         r = append_number(call, "MemorySwapMax", 0);
     if (r >= 0 && limits->shares > 0)

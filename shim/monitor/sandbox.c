@@ -23,6 +23,8 @@
 #include "shim/stage.h"
 
 #define CONSOLE_SOCKET STAGE_DIRECTORY "/console"
+/* The fewest that runsc shows a guest, so booting with this many does not change what it sees. */
+#define BOOT_CPUS UINT64_C(2000000)
 
 enum {
     BACKSTOP_SECONDS = 2
@@ -172,6 +174,8 @@ static int start(struct sandbox *sandbox, struct error *err)
     if (r >= 0)
         r = finish_boot(sandbox, err);
     if (r == 0)
+        r = cgroup_set_cpus(&monitor->state->cgroup, monitor->state->ledger->cpus, err);
+    if (r == 0)
         r = record_start(monitor->state, plan, err);
     if (r == 0)
         r = start_clock(monitor, err);
@@ -287,6 +291,9 @@ static int begin_boot(struct sandbox *sandbox, struct error *err)
 {
     struct monitor *monitor = &sandbox->monitor;
     const struct state *state = monitor->state;
+    /* No workload runs before `start`, which puts the limit back. A tighter parent may refuse. */
+    if (state->ledger->cpus < BOOT_CPUS && cgroup_set_cpus(&state->cgroup, BOOT_CPUS, err) < 0)
+        err->text[0] = '\0';
     if (monitor->relay.terminal) {
         sandbox->console = socket_listen(AT_FDCWD, CONSOLE_SOCKET, SOCK_STREAM);
         if (sandbox->console < 0)
