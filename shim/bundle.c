@@ -36,12 +36,38 @@ static int read_spec(struct arena *arena, const char *path, struct json **ret, s
     return r == -EPERM ? -EACCES : r;
 }
 
+/* Docker tells a runtime neither the image nor the name, but keeps both beside the hosts file. They
+ * are only for the record, so any failure leaves them unknown. */
+static void read_docker_labels(struct arena *arena, const char *id, struct plan *plan)
+{
+    ARENA(temporary);
+    if (plan->engine != ENGINE_DOCKER || !plan->hosts_source ||
+        !text_ends_with(plan->hosts_source, arena_printf(&temporary, "/containers/%s/hosts", id)))
+        return;
+    const char *directory = path_parent(&temporary, plan->hosts_source);
+    struct json *config;
+    struct error ignored;
+    if (json_load(&temporary, AT_FDCWD, path_from(&temporary, directory, "config.v2.json"),
+                  SPEC_SIZE_MAX, &config, &ignored) < 0)
+        return;
+    const char *image = json_get_string(json_get(config, "Config"), "Image");
+    const char *name = text_after(json_get_string(config, "Name"), "/");
+    if (image)
+        plan->image = arena_printf(arena, "%.255s", image);
+    if (name)
+        plan->name = arena_printf(arena, "%.255s", name);
+}
+
 int bundle_load(const struct invocation *call, const struct profile *profile, const char *id,
                 const char *path, struct bundle *ret, struct error *err)
 {
     struct json *spec;
     int r = read_spec(call->arena, path, &spec, err);
-    return r < 0 ? r : bundle_from_spec(call, profile, id, path, spec, ret, err);
+    if (r == 0)
+        r = bundle_from_spec(call, profile, id, path, spec, ret, err);
+    if (r == 0)
+        read_docker_labels(call->arena, id, &ret->plan);
+    return r;
 }
 
 int bundle_preview(const struct invocation *call, const struct profile *profile, const char *path,

@@ -172,3 +172,8 @@ def test_the_oldest_supported_runsc_works(docker, leftovers):
     assert container.logs().stdout == "65534\nfiltered\n"
     container.remove()
     leftovers.check()
+
+
+def test_the_start_is_on_record_with_dockers_image_and_name(docker, audit):
+    docker.run("--name=on-record", "bb", "true", check=True)
+    assert audit.wait("start", name="on-record")["image"] == "bb"
