@@ -57,8 +57,8 @@ static const char **make_argv(struct arena *arena, const struct runsc *runsc,
     struct json *argv = json_new(arena, JSON_ARRAY);
     const char *const always[] = {
         runsc->path,
-        "--root=" STAGE_DIRECTORY "/runsc",
-        "--panic-log=" CRASH_FILE,
+        ("--root=" STAGE_DIRECTORY "/runsc"),
+        ("--panic-log=" CRASH_FILE),
         "--log=/proc/self/fd/3",
         "--log-format=json",
         "--network=sandbox",

@@ -28,7 +28,7 @@ int verb_kill(const struct invocation *call, char **args, struct error *err)
         { "pid", .value = &pid_text },
         { 0 },
     };
-    pid_t pid;
+    pid_t pid = 0;
     int r = open_operand(call, flags, args, 1, &state, err);
     if (r == 0)
         r = parse_pid_flag(pid_text, &pid, err);

@@ -7,7 +7,7 @@
 static int set_paused(const struct invocation *call, char **args, bool paused, struct error *err)
 {
     STATE(state);
-    struct runsc runsc;
+    struct runsc runsc = { .monitor = -1 };
     int r = open_operand(call, NULL, args, 0, &state, err);
     if (r == 0)
         r = container_reach_runsc(&state, &runsc, err);
