@@ -31,7 +31,7 @@ static uint16_t port_of(const union socket_address *address)
 
 static bool identify(struct accepted *accepted, const union socket_address *peer)
 {
-    union socket_address original;
+    union socket_address original = { 0 };
     accepted->source =
         (struct endpoint){ .address = address_of_socket(peer), .port = port_of(peer) };
     if (getsockopt(accepted->stream.fd,
@@ -78,7 +78,7 @@ static void accept_all(void *argument)
     STREAM(stream);
     int r = stream_open(&stream, listener->fd);
     while (r >= 0 || r == -ETIMEDOUT) {
-        union socket_address peer;
+        union socket_address peer = { 0 };
         int fd = accept4(stream.fd, &peer.any, &(socklen_t){ sizeof(peer) },
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0)
