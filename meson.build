@@ -81,6 +81,16 @@ executable(
     install_dir: libexecdir,
 )
 executable(
+    'runmoat-probe',
+    probe_main,
+    include_directories: top,
+    c_args: '-fno-sanitize=all',
+    link_args: ['-static-pie', '-fno-sanitize=all'],
+    override_options: ['b_sanitize=none', 'b_pie=false'],
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
     'runmoat-gateway',
     gateway_main,
     dependencies: gateway,

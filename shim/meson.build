@@ -1,4 +1,6 @@
-shim_sources = files(
+subdir('operate')
+
+shim_sources = operate_sources + files(
     'audit.c',
     'bundle.c',
     'container/child.c',
@@ -27,14 +29,18 @@ shim_sources = files(
     'runsc/spec.c',
     'stage.c',
     'state.c',
+    'verbs/audit.c',
     'verbs/check_egress.c',
     'verbs/create.c',
     'verbs/delete.c',
+    'verbs/doctor.c',
     'verbs/events.c',
     'verbs/exec.c',
     'verbs/explain.c',
     'verbs/features.c',
+    'verbs/install.c',
     'verbs/kill.c',
+    'verbs/metrics.c',
     'verbs/operand.c',
     'verbs/pause.c',
     'verbs/profile.c',
@@ -44,7 +50,7 @@ shim_sources = files(
     'verbs/update.c',
     'verbs/wait.c',
 )
-shim_needs = [oci, hooks]
+shim_needs = [oci, hooks, dependency('zlib')]
 shim = declare_dependency(
     link_with: static_library('shim', shim_sources, dependencies: shim_needs),
     dependencies: shim_needs,

@@ -11,6 +11,7 @@ verb_function verb_create, verb_start, verb_run, verb_exec, verb_kill, verb_dele
 verb_function verb_pause, verb_resume, verb_update, verb_wait;
 verb_function verb_state, verb_list, verb_ps, verb_events;
 verb_function verb_features;
+verb_function verb_install, verb_uninstall, verb_doctor, verb_audit, verb_metrics;
 verb_function verb_profile;
 verb_function verb_rewrite;
 verb_function verb_explain;

@@ -1,0 +1,22 @@
+operate_sources = files(
+    'doctor/entries.c',
+    'doctor/host.c',
+    'doctor/probe.c',
+    'doctor/profiles.c',
+    'doctor/promises.c',
+    'doctor/report.c',
+    'engines/config_file.c',
+    'engines/containerd.c',
+    'engines/docker.c',
+    'engines/engine.c',
+    'engines/toml.c',
+    'log/event.c',
+    'log/files.c',
+    'log/reader.c',
+    'log/show.c',
+    'log/suggest.c',
+    'metrics/running.c',
+    'metrics/series.c',
+    'metrics/tally.c',
+)
+probe_main = files('doctor/probe_main.c')
