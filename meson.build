@@ -52,6 +52,7 @@ endif
 
 top = include_directories('.')
 libcap = dependency('libcap')
+libmd = dependency('libmd')
 libmnl = dependency('libmnl')
 libseccomp = dependency('libseccomp')
 libsystemd = dependency('libsystemd')
@@ -69,6 +70,7 @@ subdir('shim')
 runmoat = executable('runmoat', 'shim/main.c', dependencies: shim, install: true)
 executable(
     'runmoat-launcher',
+    'shim/launcher/await.c',
     'shim/launcher/end.c',
     'shim/launcher/init.c',
     'shim/launcher/main.c',
@@ -101,6 +103,21 @@ executable(
     'runmoat-gateway-brokers',
     gateway_brokers_main,
     dependencies: [gateway, dependency('openssl', version: '>= 3.0')],
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
+    'runmoat-collect',
+    'shim/job/helpers/collect_main.c',
+    dependencies: job_helpers,
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
+    'runmoat-unpack',
+    'shim/job/helpers/layer.c',
+    'shim/job/helpers/unpack_main.c',
+    dependencies: [job_helpers, dependency('libarchive')],
     install: true,
     install_dir: libexecdir,
 )

@@ -31,6 +31,15 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     va_end(args);
 }
 
+void buffer_append_last(struct buffer *buffer, const void *data, size_t size, size_t keep)
+{
+    size_t taken = SMALLER(size, keep);
+    if (taken < size || buffer->size + taken > 2 * keep)
+        buffer_consume(buffer, buffer->size - SMALLER(buffer->size, keep - taken));
+    if (taken > 0)
+        buffer_append(buffer, (const char *)data + size - taken, taken);
+}
+
 void buffer_consume(struct buffer *buffer, size_t size)
 {
     size = SMALLER(size, buffer->size);

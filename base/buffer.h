@@ -14,6 +14,8 @@ struct buffer {
 void buffer_append(struct buffer *buffer, const void *data, size_t size);
 void buffer_append_text(struct buffer *buffer, const char *text);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF(2, 3);
+/* Appends, and forgets from the front: it holds the last `keep` bytes, and at most twice that. */
+void buffer_append_last(struct buffer *buffer, const void *data, size_t size, size_t keep);
 /* Removes `size` bytes from the front. */
 void buffer_consume(struct buffer *buffer, size_t size);
 /* Never NULL. */

@@ -140,6 +140,15 @@ static void choose_home(struct rewrite *rw)
         rw->plan.home = "/tmp";
 }
 
+static void provide_workspace(struct rewrite *rw)
+{
+    const char *inputs;
+    provide(rw, WORKSPACE, false);
+    provide(rw, WORKSPACE_OUT, false);
+    if (!check_destination(rw, WORKSPACE_IN, &inputs) && can_be_directory(rw, inputs))
+        plan_mount(rw, (struct planned_mount){ MOUNT_SHARED, inputs, INPUT_NAME, .handle = -1 });
+}
+
 int pass_scratch(struct rewrite *rw)
 {
     if (rw->plan.role == ROLE_POD) {
@@ -155,6 +164,8 @@ int pass_scratch(struct rewrite *rw)
         return fail(rw->err, -EINVAL, "the image's /tmp must be a directory, not a link or a file");
     for (const char *const *path = rw->profile->writable; *path; path++)
         provide(rw, *path, text_ends_with(*path, "/tmp"));
+    if (rw->facts->workspace)
+        provide_workspace(rw);
     choose_home(rw);
     provide(rw, rw->plan.cwd, false);
     return 0;

@@ -13,6 +13,12 @@
 #define GUEST_DIRECTORY "/.runmoat"
 #define GUEST_LAUNCHER GUEST_DIRECTORY "/launcher"
 
+/* Inside a job or a session. The inputs are the MOUNT_SHARED of that name. */
+#define WORKSPACE "/workspace"
+#define WORKSPACE_IN WORKSPACE "/in"
+#define WORKSPACE_OUT WORKSPACE "/out"
+#define INPUT_NAME "inputs"
+
 /* A host object that a mount names, after every link in its path was followed. */
 struct source_facts {
     const char *path;
@@ -31,6 +37,7 @@ struct host_facts {
      * source of plan->mounts[N] is <stage>/mounts/N. */
     const char *stage;
     uint64_t open_files_max; /* our own hard RLIMIT_NOFILE */
+    bool workspace;          /* it is a job or a session, which no bundle can claim */
 
     void *context;
     int (*resolve_source)(void *context, const char *path, struct source_facts *ret);

@@ -30,6 +30,8 @@ profiles_sources = files(
     'address.c',
     'broker.c',
     'egress.c',
+    'file_type.c',
+    'job.c',
     'layer.c',
     'load.c',
     'name.c',

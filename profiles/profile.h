@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "profiles/broker.h"
+#include "profiles/job.h"
 #include "profiles/network.h"
 
 #define PROFILE_DIRECTORY "/etc/runmoat/profiles"
@@ -66,6 +67,7 @@ struct profile {
     struct env_policy env;
     struct network_policy network;
     struct broker_list brokers;
+    struct job_policy job;
 };
 
 /* Loads a profile by name or, if it holds a slash, by path, with those that it extends. */

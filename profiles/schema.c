@@ -144,6 +144,7 @@ static const struct field profile_fields[] = {
     { "env", read_object, .fields = env_fields },
     { "network", read_object, AT(network), .fields = network_fields },
     { "brokers", read_brokers, AT(brokers) },
+    { "job", read_object, AT(job), .fields = job_fields },
     { 0 },
 };
 

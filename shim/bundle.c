@@ -17,6 +17,7 @@ int bundle_from_spec(const struct invocation *call, const struct profile *profil
         .id = id,
         .bundle = arena_strdup(call->arena, real),
         .state_root = call->root,
+        .workspace = call->workspace,
         .stage = arena_printf(call->arena, STAGE_DIRECTORY "/containers/%s", id),
     };
     facts_open(call->arena, &facts);

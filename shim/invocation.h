@@ -19,4 +19,5 @@ struct invocation {
     const char *audit_log; /* an absolute path, as root is */
     bool systemd_cgroup;
     bool runsc_shim; /* the caller is containerd-shim-runsc-v1, not one of runc's */
+    bool workspace;  /* no flag: a job's keeper sets it, for host_facts */
 };

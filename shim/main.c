@@ -41,6 +41,22 @@ static const struct verb verbs[] = {
     { "ps", verb_ps, "[--format table|json] ID", "List a container's processes" },
     { "events", verb_events, "[--stats] [--interval TIME] ID", "Print a container's resource use" },
     { "features", verb_features, "", "Print what engines may ask of this runtime" },
+    { "job", verb_job,
+      "[--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... [--json] "
+      "[--rootfs DIR | --image NAME] [--workdir DIR] [--ask] [--secret BROKER=FILE]... "
+      "-- COMMAND...",
+      "Run a command in a fresh sandbox, with files in and results out", 125 },
+    { "session", verb_session,
+      "start [--in PATH]... [--time TIME] [--idle TIME] [--output SIZE] [--env NAME=VALUE]... "
+      "[--rootfs DIR | --image NAME] [--workdir DIR] [--secret BROKER=FILE]... [--json] | "
+      "exec ID [--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... "
+      "[--json] -- COMMAND... | put ID PATH... | get ID --out DIR [--json] [PATH...] | "
+      "list [--json] | stop ID",
+      "Keep one sandbox across several calls", 125 },
+    { "pool", verb_pool,
+      "[--size N] [--max-jobs N] [--name NAME] [--group NAME] [--rootfs DIR | --image NAME] | "
+      "--status",
+      "Keep booted sandboxes ready for jobs, also for callers who are not root", 125 },
     { "rewrite", verb_rewrite, "BUNDLE", "Print the config.json that runsc would get" },
     { "explain", verb_explain, "BUNDLE [--json]", "Print what the profile changes in a bundle" },
     { "profile", verb_profile, "list | show [NAME|PATH] | check [NAME|PATH...]",

@@ -43,7 +43,12 @@ void describe_limits(struct json *fields, const struct limits *limits)
 int record_start(const struct state *state, const struct plan *plan, struct error *err)
 {
     ARENA(arena);
-    struct json *fields = json_new(&arena, JSON_OBJECT);
+    return record_start_with(state, plan, json_new(&arena, JSON_OBJECT), err);
+}
+
+int record_start_with(const struct state *state, const struct plan *plan, struct json *fields,
+                      struct error *err)
+{
     json_add_string(fields, "profile", state->profile_name);
     json_add_strings(fields, "command", plan->command);
     json_add_string(fields, "image", plan->image);

@@ -8,8 +8,11 @@ const char *reason_name(enum reason reason);
 /* An event that nothing waits on. If it cannot be written, that is counted for the `end` event. */
 void record_event(const struct state *state, const char *event, const struct json *fields);
 
-/* These two fail if they cannot be written, since what is not on record does not run. */
+/* These fail if they cannot be written, since what is not on record does not run. */
 MUST_CHECK int record_start(const struct state *state, const struct plan *plan, struct error *err);
+/* With more `fields`. */
+MUST_CHECK int record_start_with(const struct state *state, const struct plan *plan,
+                                 struct json *fields, struct error *err);
 MUST_CHECK int record_exec(const struct state *state, const char *name,
                            const struct exec_plan *plan, struct error *err);
 

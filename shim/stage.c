@@ -82,7 +82,7 @@ int stage_create(const struct limits *limits, bool on_disk, int inner_network, s
         return fail_errno(err, "cannot set up " STAGE_DIRECTORY);
 
     r = scratch_mount(SCRATCH, limits->scratch, limits->scratch_files, on_disk, err);
-    if (r == 0 && (mkdir(SCRATCH "/containers", 0700) < 0 || mkdir(SCRATCH "/shared", 0700) < 0))
+    if (r == 0 && (mkdir(SCRATCH "/containers", 0700) < 0 || mkdir(STAGE_SHARED, 0700) < 0))
         return fail_errno(err, "cannot set up scratch");
     return r;
 }
@@ -96,7 +96,7 @@ static int open_on_scratch(const char *id, int root, const struct plan *plan,
     if (mount->kind == MOUNT_SCRATCH) {
         fd = rootfs_open_directory(root, mount->destination, err);
     } else if (mount->kind == MOUNT_SHARED) {
-        CLOSED int shared = file_open(AT_FDCWD, SCRATCH "/shared", O_RDONLY | O_DIRECTORY, 0, 0);
+        CLOSED int shared = file_open(AT_FDCWD, STAGE_SHARED, O_RDONLY | O_DIRECTORY, 0, 0);
         fd = rootfs_open_directory(shared, mount->name, err);
     } else {
         const char *path = path_from(&arena, changes_path(&arena, id), "termination-log");

@@ -11,6 +11,7 @@
 #include "shim/bundle.h"
 
 #define STAGE_INNER_NETWORK STAGE_DIRECTORY "/network"
+#define STAGE_SHARED STAGE_DIRECTORY "/scratch/shared"
 #define STAGE_EXECS STAGE_DIRECTORY "/execs"
 
 /* Detached copies of the host objects that a plan names. They must be made in the host's mount

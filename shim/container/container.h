@@ -26,6 +26,8 @@ struct creation {
     const char *pid_file; /* or NULL */
     bool bound;           /* destroy it if this process goes away */
     bool exclusive_files; /* the host will not touch its files while it runs, which is faster */
+    /* How long it may wait to be taken, as in shim/monitor/tenant.h. 0 for a container. */
+    uint64_t parked;
 };
 
 /* On failure nothing is left. runsc is still booting when this returns, so a failure of its own is
@@ -41,6 +43,7 @@ struct execution {
     const char *pid_file, *guest_pid_file; /* or NULL */
     bool bound;
     uint64_t time_limit, output_limit; /* 0 leaves the sandbox's */
+    size_t tail;                       /* see relay_keep_tail */
 };
 MUST_CHECK int container_exec(const struct state *state, const struct execution *execution,
                               struct child *ret, struct error *err);

@@ -92,14 +92,14 @@ static int make_state(const struct invocation *call, const struct creation *crea
 }
 
 static int make_cgroup(const struct state *state, const struct plan *plan, pid_t monitor,
-                       struct error *err)
+                       uint64_t parked, struct error *err)
 {
     struct cgroup_limits limits = container_cgroup_limits(&plan->limits);
     limits.shares = plan->cpu_shares;
     limits.cpuset = plan->cpuset_cpus;
     state->ledger->owns_cgroup = true; /* first, in case we are killed halfway */
-    int r =
-        cgroup_create(&state->cgroup, &limits, monitor, plan->limits.time + SCOPE_SLACK_USEC, err);
+    int r = cgroup_create(&state->cgroup, &limits, monitor,
+                          parked + plan->limits.time + SCOPE_SLACK_USEC, err);
     state->ledger->owns_cgroup = r != -EBUSY;
     return r;
 }
@@ -124,7 +124,8 @@ static int see_through_birth(const struct creation *creation, const struct state
     CLEANUP(fd_list_close) struct fd_list root = { 0 };
     state->ledger->monitor = child->pid;
 
-    int r = plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, plan, child->pid, err);
+    int r =
+        plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, plan, child->pid, creation->parked, err);
     if (r < 0)
         return r;
     child_proceed(child);
@@ -148,7 +149,8 @@ static int start_monitor(const struct creation *creation, const struct state *st
                          const struct state *pod, struct child *child, struct error *err)
 {
     static const struct streams none = { .stdio = { -1, -1, -1 } };
-    struct birth birth = { state, pod ? pod : state, creation->profile, .bound = creation->bound };
+    struct birth birth = { state, pod ? pod : state, creation->profile, .bound = creation->bound,
+                           .parked = creation->parked > 0 };
     runsc_complete_spec(&creation->bundle->plan, state->cgroup.path);
 
     pid_t pid =

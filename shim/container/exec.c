@@ -75,7 +75,8 @@ int container_exec(const struct state *state, const struct execution *execution,
     if (r < 0)
         return r;
     r = rewrite_exec(state->arena, execution->process, &profile, state->exec_context, &plan, err);
-    struct birth birth = { state, &sandbox, &profile, .bound = execution->bound };
+    struct birth birth = { state, &sandbox, &profile, .bound = execution->bound,
+                           .tail = execution->tail };
     struct child child = NO_CHILD;
     if (r == 0)
         r = start_monitor(&birth, execution, &plan, &child, err);

@@ -22,6 +22,8 @@ int supervise(char **command)
         setpgid(0, 0);
         tcsetpgrp(STDIN_FILENO, getpid());
         sigprocmask(SIG_SETMASK, &before, NULL);
+        if (!command)
+            execute_awaited();
         execute(command);
     }
 

@@ -3,6 +3,7 @@
  *
  *     launcher [--init] -- COMMAND...   loads the seccomp filter and runs COMMAND
  *     launcher --end PID                ends an exec
+ *     launcher --await                  runs a job, whose command comes on stdin
  *     launcher --idle                   keeps a sandbox alive
  *
  * runsc's own seccomp support skips `exec` and cannot answer ENOSYS, so it cannot keep a workload
@@ -65,6 +66,16 @@ int main(int argc, char **argv)
     if (!load_filter()) {
         perror("runmoat: cannot load the seccomp filter");
         return FAILED;
+    }
+    /* The rewriter puts the launcher before every command, even before itself. */
+    if (argc == 4 && strcmp(argv[1], "--") == 0 && strcmp(argv[2], argv[0]) == 0) {
+        argc -= 2;
+        argv += 2;
+    }
+    if (argc == 2 && strcmp(argv[1], "--await") == 0) {
+        int status = supervise(NULL);
+        mark_special_results();
+        return status;
     }
     if (argc > 2 && strcmp(argv[1], "--") == 0)
         execute(argv + 2);

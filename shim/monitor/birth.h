@@ -14,6 +14,8 @@ struct birth {
     int stdio[3];
     const char *console_socket; /* or NULL */
     bool bound;                 /* it also ends if its creator goes away after the commit */
+    bool parked;                /* see shim/monitor/tenant.h */
+    size_t tail;                /* for an exec: see relay_keep_tail */
 };
 
 /* Leaves the creator's session, takes `stdio` or a terminal for the engine, and closes every other

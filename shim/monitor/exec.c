@@ -111,6 +111,7 @@ static int set_up(struct exec *exec, const struct birth *birth, const struct exe
     int r = birth_detach(birth, NULL, err);
     if (r == 0)
         r = monitor_init(monitor, err);
+    relay_keep_tail(&monitor->relay, birth->tail);
     if (r == 0)
         r = monitor_attach(monitor, err);
     if (r == 0 && (r = record_exec(monitor->state, monitor->exec, plan, err)) < 0)

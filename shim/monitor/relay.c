@@ -84,6 +84,11 @@ int relay_start(struct relay *relay, sd_event *event, struct error *err)
     return r;
 }
 
+void relay_keep_tail(struct relay *relay, size_t size)
+{
+    relay->output.tail_limit = relay->errors.tail_limit = size;
+}
+
 void relay_notice(struct relay *relay, const char *text)
 {
     BUFFER(line);

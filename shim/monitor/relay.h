@@ -26,6 +26,8 @@ struct relay {
 MUST_CHECK int relay_open(struct relay *relay, struct error *err);
 /* Starts moving bytes to and from descriptors 0, 1 and 2. */
 MUST_CHECK int relay_start(struct relay *relay, sd_event *event, struct error *err);
+/* From now on, the last `size` bytes that each output drops are delivered at its end. */
+void relay_keep_tail(struct relay *relay, size_t size);
 /* Prints "runmoat: TEXT", escaped, where the workload's errors go. */
 void relay_notice(struct relay *relay, const char *text);
 void relay_resize(const struct relay *relay);

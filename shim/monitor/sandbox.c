@@ -18,6 +18,7 @@
 #include "shim/monitor/birth.h"
 #include "shim/monitor/server.h"
 #include "shim/monitor/sweep.h"
+#include "shim/monitor/tenant.h"
 #include "shim/monitor/terminal.h"
 #include "shim/record.h"
 #include "shim/stage.h"
@@ -37,6 +38,7 @@ struct sandbox {
     struct network *network;
     struct network_reporter reporter;
     int console;
+    bool parked;
 
     struct runsc_task boot;
     int boot_result; /* a failure waits here for `start` to report it */
@@ -83,6 +85,12 @@ static int on_memory(UNUSED sd_event_source *source, int fd, UNUSED uint32_t eve
 static void report_audit(void *context, const char *event, const struct json *fields)
 {
     record_event(((struct monitor *)context)->state, event, fields);
+    tenant_note_event(&((struct sandbox *)context)->server, fields);
+}
+
+static void report_question(void *context, const char *destination)
+{
+    tenant_ask(&((struct sandbox *)context)->server, destination);
 }
 
 static void report_notice(void *context, const char *text)
@@ -165,8 +173,8 @@ static int start(struct sandbox *sandbox, struct error *err)
 {
     struct monitor *monitor = &sandbox->monitor;
     const struct plan *plan = sandbox->plan;
-    sandbox->reporter =
-        (struct network_reporter){ sandbox, report_audit, report_notice, report_end };
+    sandbox->reporter = (struct network_reporter){ sandbox, report_audit, report_notice, report_end,
+                                                   report_question };
     int r = stage_write_names(monitor->state->id, plan, monitor->profile, err);
     if (r == 0)
         r = network_start(sandbox->network, monitor->event, plan->resolv_source, plan->hosts_source,
@@ -175,9 +183,9 @@ static int start(struct sandbox *sandbox, struct error *err)
         r = finish_boot(sandbox, err);
     if (r == 0)
         r = cgroup_set_cpus(&monitor->state->cgroup, monitor->state->ledger->cpus, err);
-    if (r == 0)
+    if (r == 0 && !sandbox->parked)
         r = record_start(monitor->state, plan, err);
-    if (r == 0)
+    if (r == 0 && !sandbox->parked)
         r = start_clock(monitor, err);
     if (r == 0)
         r = runsc_start(&monitor->runsc, NULL, err);
@@ -195,6 +203,24 @@ static int handle_start(const struct request *request, struct error *err)
         error_set(err, "gVisor cannot start within a memory limit of %s",
                   format_size(monitor->state->ledger->memory).text);
     return monitor_note_start(monitor, r, err);
+}
+
+static int handle_take(const struct request *request, struct error *err)
+{
+    struct sandbox *sandbox = (struct sandbox *)request->monitor;
+    if (!sandbox->parked || !sandbox->network)
+        return fail(err, -ESRCH, NOT_RUNNING);
+    sandbox->parked = false;
+    int r = start_clock(request->monitor, err);
+    return r < 0 ? r : tenant_take(request, sandbox->network, err);
+}
+
+static int handle_answer(const struct request *request, UNUSED struct error *err)
+{
+    struct network *network = ((struct sandbox *)request->monitor)->network;
+    if (network)
+        network_answer(network, json_get_bool(request->message, "allow"));
+    return 0;
 }
 
 static void sweep(struct monitor *monitor, const struct peer *peer)
@@ -235,6 +261,9 @@ static void on_lost(struct monitor *monitor, const struct peer *peer)
 
 static const struct request_handler handlers[] = {
     { "start", handle_start },
+    { "take", handle_take },
+    { "watch", tenant_watch },
+    { "answer", handle_answer },
     { "attach", server_attach },
     { "detach", server_detach },
     { "end_exec", handle_end_exec },
@@ -338,6 +367,7 @@ int monitor_sandbox(const struct birth *birth, struct bundle *bundle)
         .monitor = birth_container_monitor(birth, &kind, &bundle->plan),
         .plan = &bundle->plan,
         .server = { &sandbox.monitor, handlers, on_lost },
+        .parked = birth->parked,
         .boot = RUNSC_NO_TASK,
         .totals = json_new(state->arena, JSON_OBJECT),
     };
@@ -363,6 +393,8 @@ int monitor_sandbox(const struct birth *birth, struct bundle *bundle)
     int status = monitor_run(monitor);
     json_add_string(sandbox.totals, "detail", monitor->why);
     record_stop(state, status, sandbox.totals);
+    if (birth->parked)
+        tenant_report_end(monitor, birth->creator);
     if (monitor->orphaned && monitor->bound)
         container_discard_own(state);
     return status;

@@ -14,6 +14,7 @@ struct peer {
     /* Set for another monitor of this sandbox, which stays connected while it lives. */
     bool attached;
     char *member, *exec;
+    bool watching; /* see shim/monitor/tenant.h */
 };
 
 struct request {

@@ -52,6 +52,20 @@ static bool may_read(const struct stream *stream)
     return stream->from.fd >= 0 && (stream->pending.size == 0 || stream->discarding);
 }
 
+static void queue_tail(struct stream *stream)
+{
+    struct buffer *tail = &stream->tail;
+    if (tail->size == 0)
+        return;
+    size_t before = stream->pending.size;
+    buffer_consume(tail, tail->size - SMALLER(tail->size, stream->tail_limit));
+    buffer_append_text(&stream->pending, stream->refused > tail->size ? STREAM_GAP : "");
+    buffer_append(&stream->pending, tail->data, tail->size);
+    stream->pending_notice += stream->pending.size - before; /* it is counted as dropped already */
+    stream->mid_line = tail->data[tail->size - 1] != '\n';
+    buffer_free(tail);
+}
+
 /* Returns whether there may be more. */
 static bool read_once(struct stream *stream)
 {
@@ -61,6 +75,10 @@ static bool read_once(struct stream *stream)
         return errno == EINTR;
     if (n > 0) {
         size_t size = stream->admit ? stream->admit(stream->context, (size_t)n) : (size_t)n;
+        if (stream->observe)
+            stream->observe(stream->context, span_of(chunk, (size_t)n));
+        stream->refused += (size_t)n - size;
+        buffer_append_last(&stream->tail, chunk + size, (size_t)n - size, stream->tail_limit);
         if (size > 0) {
             size_t done = deliver(stream, chunk, size, 0);
             if (done < size)
@@ -69,8 +87,10 @@ static bool read_once(struct stream *stream)
         }
         stream->left_to_read -= SMALLER(stream->left_to_read, (size_t)n);
     }
-    if (n <= 0 || (stream->closing && stream->left_to_read == 0))
+    if (n <= 0 || (stream->closing && stream->left_to_read == 0)) {
         end_close(&stream->from);
+        queue_tail(stream);
+    }
     return n > 0;
 }
 
@@ -149,7 +169,7 @@ int stream_start(struct stream *stream, sd_event *event, int from, int to, struc
 
 void stream_insert_line(struct stream *stream, const char *line, const char *newline)
 {
-    if (stream->pending_notice > NOTICES_MAX)
+    if (stream->pending_notice > NOTICES_MAX + stream->tail_limit)
         return;
     size_t before = stream->pending.size;
     buffer_printf(&stream->pending, "%s%s%s", stream->mid_line ? newline : "", line, newline);

@@ -8,6 +8,10 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/span.h"
+
+/* Stands between the head and the tail of output that was cut. */
+#define STREAM_GAP "\n[... output cut ...]\n"
 
 struct stream_end {
     int fd;
@@ -24,10 +28,16 @@ struct stream {
     bool closing;        /* reads only what is already there */
     size_t left_to_read; /* while closing */
     uint64_t lost;
+    /* The end of what was not admitted, to deliver last. */
+    struct buffer tail;
+    size_t tail_limit;
+    uint64_t refused;
 
     void *context;
     /* How many of `size` bytes may pass. NULL lets all through. */
     size_t (*admit)(void *context, size_t size);
+    /* Optional: sees every byte that is read. */
+    void (*observe)(void *context, struct span bytes);
     /* Called after each step, also those that end the stream. */
     void (*moved)(void *context);
 };

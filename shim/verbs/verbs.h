@@ -16,3 +16,4 @@ verb_function verb_profile;
 verb_function verb_rewrite;
 verb_function verb_explain;
 verb_function verb_check_egress;
+verb_function verb_job, verb_session, verb_pool;

@@ -9,8 +9,8 @@ from lab import wait_for
 
 STATE = ["/run/runmoat", "/var/lib/runmoat", "/run/docker/runtime-runc", "/run/containerd/runc"]
 # Made on first use and shared by all containers.
-SHARED_STATE = {"stage", "cache", "null-netns"}
-SHARED_DIRECTORIES = {"containers", "moby", "k8s.io", "default"}
+SHARED_STATE = {"stage", "cache", "lock", "null-netns"}
+SHARED_DIRECTORIES = {"containers", "pools", "sessions", "moby", "k8s.io", "default"}
 SHARED_CGROUPS = {"docker", "runmoat", "default", "k8s.io", "libpod_parent", "conmon"}
 SHARED_MOUNTS = ("/run/docker/netns/default", "/run/netns", "/null-netns")
 SHARED_LINKS = {"cni0", "cni-podman0"}

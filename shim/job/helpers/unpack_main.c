@@ -1,0 +1,91 @@
+/* runmoat-unpack: its root is the new image's, and its stdin is an archive as `docker save` writes
+ * it, or an OCI image layout. */
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "shim/job/helpers/confine.h"
+#include "shim/job/helpers/layer.h"
+
+enum {
+    LAYERS_MAX = 256,
+    INDEXES_MAX = 4
+};
+
+struct manifest {
+    const char *config;
+    struct json *layers; /* their names in the archive */
+};
+
+static const char *blob_name(struct arena *arena, const struct json *descriptor)
+{
+    const char *digest = json_get_string(descriptor, "digest") ?: "";
+    return arena_printf(arena, "blobs/sha256/%s", text_after(digest, "sha256:") ?: "");
+}
+
+static int read_oci_manifest(struct arena *arena, struct manifest *ret, struct error *err)
+{
+    struct json *node = NULL;
+    int r = member_read_json(arena, STDIN_FILENO, "index.json", &node, err);
+    if (r == -ENOENT)
+        return fail(err, r,
+                    "it has no manifest.json or index.json (for a root's files, unpack "
+                    "them and use --rootfs)");
+    for (int step = 0; r >= 0 && step < INDEXES_MAX && json_get(node, "manifests"); step++) {
+        if (json_get(node, "manifests")->count != 1)
+            return fail(err, -EINVAL, "it must hold exactly one image, for one platform");
+        const char *name = blob_name(arena, json_first(json_get(node, "manifests")));
+        r = member_read_json(arena, STDIN_FILENO, name, &node, err);
+    }
+    if (r < 0)
+        return r;
+    *ret = (struct manifest){ blob_name(arena, json_get(node, "config")),
+                              json_new(arena, JSON_ARRAY) };
+    JSON_FOREACH(layer, json_get(node, "layers"))
+        json_add_string(ret->layers, NULL, blob_name(arena, layer));
+    return 0;
+}
+
+static int read_manifest(struct arena *arena, struct manifest *ret, struct error *err)
+{
+    struct json *images;
+    int r = member_read_json(arena, STDIN_FILENO, "manifest.json", &images, err);
+    if (r < 0)
+        return r == -ENOENT ? read_oci_manifest(arena, ret, err) : r;
+    if (images->count != 1)
+        return fail(err, -EINVAL, "it must hold exactly one image");
+    *ret = (struct manifest){ json_get_string(images->first, "Config") ?: "",
+                              json_get(images->first, "Layers") };
+    return 0;
+}
+
+static int work(const struct json *arguments, struct json *answer, struct error *err)
+{
+    struct arena *arena = answer->arena;
+    struct manifest manifest;
+    struct json *config = NULL;
+    uint64_t room = json_get_uint(arguments, "size", 0);
+    int r = read_manifest(arena, &manifest, err);
+    if (r < 0)
+        return r;
+    if (!json_first(manifest.layers) || manifest.layers->count > LAYERS_MAX)
+        return fail(err, -EINVAL, "it must have 1 to %d layers", LAYERS_MAX);
+    r = member_read_json(arena, STDIN_FILENO, manifest.config, &config, err);
+    for (const struct json *layer = manifest.layers->first; r >= 0 && layer; layer = layer->next)
+        r = layer_apply(STDIN_FILENO, json_as_string(layer) ?: "", &room, err);
+    json_add_uint(answer, "version", 1);
+    json_add_copy(answer, "env", json_get(json_get(config, "config"), "Env"));
+    return r;
+}
+
+int main(int argc, char **argv)
+{
+    static const cap_value_t capabilities[] = { CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER };
+    static const char *const syscalls[] = {
+        "chmod",   "fchmod",    "fchmodat", "fchownat", "ftruncate", "geteuid",   "lchown",
+        "link",    "linkat",    "lstat",    "mkdir",    "mkdirat",   "rmdir",     "stat",
+        "symlink", "symlinkat", "umask",    "unlink",   "unlinkat",  "utimensat", NULL,
+    };
+    return helper_main(&(struct helper){ capabilities, LENGTH(capabilities), syscalls, work }, argc,
+                       argv);
+}

@@ -1,0 +1,266 @@
+/* A session listens on a socket that only its owner can open, and forks for each call. */
+#include "shim/job/keeper/session.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "shim/control.h"
+#include "shim/job/keeper/call.h"
+#include "shim/record.h"
+
+enum {
+    SPARE_HANDLERS = 8, /* beyond limits.execs, so that `stop` and `get` still get through */
+    ORDER_TIMEOUT_MS = 10000,
+    STOP_TIMEOUT_MS = 30000
+};
+
+/* Shared with the handlers. */
+struct tally {
+    _Atomic uint64_t calls, last_call;
+    _Atomic bool stopped;
+};
+
+struct session {
+    struct site *site;
+    uid_t owner;
+    const char *path;
+    int listener, children;
+    uint64_t idle, expires;
+    uint64_t handlers;
+    struct tally *tally;
+};
+
+/* Also removes the sockets of keepers that were killed. */
+static uint64_t count_sessions(struct arena *arena, uid_t owner)
+{
+    uint64_t count = 0;
+    for (const char **id = session_ids(arena, owner); *id; id++) {
+        const char *path = session_socket_path(arena, owner, *id);
+        CLOSED int probe = socket_connect(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
+        if (probe == -ECONNREFUSED)
+            unlink(path);
+        else
+            count++;
+    }
+    return count;
+}
+
+static int open_socket(struct session *session, struct error *err)
+{
+    const struct site *site = session->site;
+    /* In a file that callers cannot open, or one could hold the lock for ever. */
+    int r = file_make_directories(SESSION_DIRECTORY, 0755);
+    CLOSED int lock =
+        r < 0 ? r : file_open(AT_FDCWD, SESSION_DIRECTORY "/lock", O_RDWR | O_CREAT, 0600, 0);
+    if (lock < 0 || flock(lock, LOCK_EX) < 0)
+        return fail_errno(err, "cannot open " SESSION_DIRECTORY);
+    if (count_sessions(site->arena, session->owner) >= site->profile.job.sessions)
+        return fail(err, -EAGAIN,
+                    "you have %" PRIu64 " sessions already (stop one; an operator can raise "
+                    "job.sessions)",
+                    site->profile.job.sessions);
+    session->listener = socket_listen(AT_FDCWD, session->path, SOCK_SEQPACKET | SOCK_NONBLOCK);
+    if (session->listener < 0 || chmod(session->path, 0600) < 0 ||
+        chown(session->path, session->owner, 0) < 0)
+        return fail_errno(err, "cannot listen at %s", session->path);
+    return 0;
+}
+
+static int send_status(const struct session *session, int socket, struct error *err)
+{
+    const struct site *site = session->site;
+    struct json *status = json_new(site->arena, JSON_OBJECT);
+    json_add_string(status, "id", site->id);
+    json_add_string(status, "profile", site->profile.name);
+    json_add_string(status, "created", site->state.created);
+    json_add_string(status, "expires", format_timestamp(session->expires).text);
+    json_add_millionths(status, "idle_limit_seconds", session->idle);
+    json_add_uint(status, "calls", session->tally->calls);
+    return wire_send(socket, status, NULL, err);
+}
+
+static int stop(const struct session *session, int socket, struct error *err)
+{
+    const struct state *state = &session->site->state;
+    session->tally->stopped = true;
+    unlink(session->path);
+    int r = container_signal(state, SIGKILL, 0, false, err);
+    if (r < 0 && r != -ESRCH)
+        return r;
+    if (container_await(state, STOP_TIMEOUT_MS) < 0)
+        return fail(err, -ETIMEDOUT, "session %s has not ended yet", state->id);
+    return wire_send_mark(socket, "done", err);
+}
+
+static int take_call(const struct session *session, const struct visit *visit, struct error *err)
+{
+    const struct call call = { session->site, visit };
+    session->tally->calls++;
+    int r = call_receive_inputs(&call, err);
+    if (r >= 0 && visit->order.command[0])
+        r = call_run_exec(&call, err);
+    if (r >= 0)
+        r = call_finish(&call, err);
+    session->tally->last_call = clock_boot_usec();
+    return r;
+}
+
+static int handle(const struct session *session, int socket, struct error *err)
+{
+    struct arena *arena = session->site->arena;
+    struct json *message;
+    struct visit visit;
+    if (fd_wait(socket, POLLIN, ORDER_TIMEOUT_MS) <= 0)
+        return fail(err, -ETIMEDOUT, "no request came");
+    int r = wire_receive(arena, socket, &message, NULL, err);
+    if (r >= 0)
+        r = visit_open(arena, socket, message, &visit, err);
+    if (r < 0)
+        return r;
+    if (visit.uid != session->owner)
+        return fail(err, -EPERM, "the session is another user's");
+    if (visit.order.kind == ORDER_CALL)
+        return take_call(session, &visit, err);
+    return visit.order.kind == ORDER_STOP ? stop(session, socket, err)
+                                          : send_status(session, socket, err);
+}
+
+static void accept_call(struct session *session)
+{
+    struct error err;
+    CLOSED int socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (socket < 0)
+        return;
+    pid_t pid =
+        session->handlers < session->site->profile.limits.execs + SPARE_HANDLERS ? fork() : -1;
+    if (pid < 0)
+        control_answer(socket, fail(&err, -EAGAIN, "the session has too many calls running"), &err,
+                       NULL);
+    session->handlers += pid > 0;
+    if (pid != 0)
+        return;
+    /* The sandbox must not outlive its keeper because a call holds these. */
+    fd_close(&session->site->monitor.link);
+    fd_close(&session->listener);
+    int r = handle(session, socket, &err);
+    if (r < 0)
+        control_answer(socket, r, &err, NULL);
+    _exit(0);
+}
+
+static void reap(struct session *session)
+{
+    struct signalfd_siginfo info;
+    while (read(session->children, &info, sizeof(info)) > 0)
+        continue;
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+        session->handlers -= pid != session->site->monitor.pid;
+}
+
+/* Returns why it ended. */
+static const char *serve(struct session *session)
+{
+    for (;;) {
+        uint64_t now = clock_boot_usec(), deadline = session->tally->last_call + session->idle;
+        if (session->handlers == 0 && now >= deadline)
+            return "idle";
+        struct pollfd waits[] = { { session->site->monitor.link, POLLIN },
+                                  { session->children, POLLIN },
+                                  { session->listener, POLLIN } };
+        poll(waits, LENGTH(waits),
+             session->handlers > 0 ? -1 : (int)((deadline - now) / USEC_PER_MS) + 1);
+        enum reason reason = session->site->state.ledger->reason;
+        if (waits[0].revents && session->tally->stopped)
+            return "stopped";
+        if (waits[0].revents)
+            return reason == REASON_TIMEOUT ? "expired" : reason_name(reason);
+        reap(session);
+        if (waits[2].revents)
+            accept_call(session);
+    }
+}
+
+static void close_session(struct session *session, const char *why)
+{
+    struct json *fields = json_new(session->site->arena, JSON_OBJECT);
+    json_add_string(fields, "reason", why);
+    json_add_uint(fields, "caller_uid", session->owner);
+    json_add_uint(fields, "calls", session->tally->calls);
+    record_event(&session->site->state, "session_end", fields);
+    /* Calls that were cut short still have the state and the cgroup to report from. */
+    while (session->handlers > 0 && fd_wait(session->children, POLLIN, STOP_TIMEOUT_MS) > 0)
+        reap(session);
+}
+
+static int watch_children(struct session *session, struct error *err)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    session->children = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    session->tally = mmap(NULL, sizeof(*session->tally), PROT_READ | PROT_WRITE,
+                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (session->children < 0 || session->tally == MAP_FAILED)
+        return fail_errno(err, "cannot set up the session");
+    return 0;
+}
+
+static int begin(struct session *session, const struct visit *visit, struct error *err)
+{
+    struct site *site = session->site;
+    const struct call call = { site, visit };
+    struct order order = visit->order;
+    struct plan plan;
+    order.command = (const char *[]){ GUEST_LAUNCHER, "--idle", NULL };
+    int r = site_plan(site, &order, &plan, err);
+    if (r >= 0)
+        r = site_boot(site, SITE_SESSION, plan.limits.time, err);
+    if (r >= 0)
+        r = call_receive_inputs(&call, err);
+    if (r >= 0)
+        r = watch_children(session, err);
+    CLOSED int watch = r < 0 ? r : site_take(site, visit, &plan, err);
+    if (watch < 0)
+        return watch;
+    for (const char *const *variable = order.env; *variable; variable++)
+        json_add_string(site->env, NULL, *variable);
+    session->expires = clock_wall_usec() + plan.limits.time;
+    session->tally->last_call = clock_boot_usec();
+    return wire_send_mark(visit->socket, "done", err);
+}
+
+int session_run(struct site *site, const struct visit *visit, int pool, struct error *err)
+{
+    struct session session = {
+        .site = site,
+        .owner = visit->uid,
+        .path = session_socket_path(site->arena, visit->uid, site->id),
+        .listener = -1,
+        .idle = SMALLER(visit->order.idle ?: UINT64_MAX, site->profile.job.idle),
+    };
+    int r = open_socket(&session, err);
+    if (r >= 0)
+        r = begin(&session, visit, err);
+    const char *why = NULL;
+    if (r >= 0) {
+        fd_close(&pool);
+        why = serve(&session);
+    }
+    unlink(session.path);
+    fd_close(&session.listener);
+    if (why)
+        close_session(&session, why);
+    return r;
+}

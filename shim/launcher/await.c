@@ -1,0 +1,68 @@
+/* A job's sandbox boots before its command is known. The command then comes on stdin, ahead of the
+ * job's own input, of which not a byte is read here. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shim/launcher/launcher.h"
+
+enum {
+    ENTRIES_MAX = 2000,
+    DEPTH_MAX = 32
+};
+
+static void read_exactly(void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = data ? read(STDIN_FILENO, (char *)data + done, size - done) : -1;
+        if (n <= 0)
+            _exit(125);
+        done += (size_t)n;
+    }
+}
+
+void execute_awaited(void)
+{
+    struct command_header header;
+    read_exactly(&header, sizeof(header));
+    char *text = calloc((size_t)header.size + 1, 1);
+    read_exactly(text, header.size);
+
+    /* The words, NULL, the variables, NULL. */
+    size_t count = 0;
+    for (size_t i = 0; i < header.size; i++)
+        count += text[i] == '\0';
+    char **list = (char **)calloc(count + 2, sizeof(*list));
+    if (!list || header.words == 0 || header.words > count)
+        _exit(125);
+    for (size_t i = 0; i < count; i++, text += strlen(text) + 1)
+        list[i + (i >= header.words)] = text;
+    environ = list + header.words + 1;
+    execute(list);
+}
+
+static void mark_within(int parent, const char *name, int depth, int *budget)
+{
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (*budget)-- > 0 && (entry = readdir(directory));) {
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.' && depth < DEPTH_MAX)
+            mark_within(fd, entry->d_name, depth + 1, budget);
+        else if ((entry->d_type == DT_FIFO || entry->d_type == DT_SOCK) &&
+                 (unlinkat(fd, entry->d_name, 0) < 0 ||
+                  symlinkat(SPECIAL_FILE_MARK, fd, entry->d_name) < 0))
+            break;
+    }
+    closedir(directory);
+}
+
+void mark_special_results(void)
+{
+    int budget = ENTRIES_MAX;
+    mark_within(AT_FDCWD, "/workspace/out", 1, &budget);
+}

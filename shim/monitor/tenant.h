@@ -1,0 +1,19 @@
+/* What a sandbox's monitor does for a job or a session. Such a sandbox is parked: it is started
+ * with nothing on record and no clock running, and its keeper later sends "take". A connection that
+ * has sent "take" or "watch" is told {"denied": DESTINATION} and {"ask": DESTINATION}. */
+#pragma once
+
+#include "hooks/network/network.h"
+#include "shim/monitor/server.h"
+
+/* All of "take" but the clock. The keeper has written the start and the ledger's limits. */
+MUST_CHECK int tenant_take(const struct request *request, struct network *network,
+                           struct error *err);
+int tenant_watch(const struct request *request, struct error *err);
+
+/* Looks at one of the gateway's audit events. */
+void tenant_note_event(const struct server *server, const struct json *fields);
+void tenant_ask(const struct server *server, const char *destination);
+
+/* Tells the keeper how it ended, ahead of the slow teardown of the namespaces. */
+void tenant_report_end(const struct monitor *monitor, int keeper);
