@@ -6,6 +6,7 @@ fuzz_targets = {
     'packet': gateway_parsers,
     'resolver_files': gateway_parsers,
     'tls_hello': gateway_parsers,
+    'job': shim,
     'json': base,
     'runtime_text': shim,
     'profile': profiles,

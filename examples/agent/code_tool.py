@@ -1,0 +1,38 @@
+"""A "run Python" tool for an agent. Each call gets a fresh sandbox."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+TOOL = {
+    "name": "run_python",
+    "description": "Runs a Python script with no network. The user's files are in /workspace/in. "
+    "Save charts and tables in /workspace/out. Nothing is kept between calls.",
+    "input_schema": {
+        "type": "object",
+        "properties": {"code": {"type": "string"}},
+        "required": ["code"],
+    },
+}
+
+
+def run_python(
+    code: str, inputs: Sequence[Path], results: Path, flags: Sequence[str] = ("--time=30s",)
+) -> dict[str, Any]:
+    """The model chooses only `code`, which travels on stdin and so can never be a flag."""
+    files = [f"--in={path}" for path in inputs]
+    command = ["runmoat", "job", "--json", *flags, *files, f"--out={results}", "--", "python3", "-"]
+    done = subprocess.run(command, input=code.encode(), capture_output=True, check=False)
+    result: dict[str, Any] = json.loads(done.stdout)
+    if result["reason"] == "error":  # The sandbox failed, not the code.
+        raise RuntimeError(result["error"])
+    return result
+
+
+def tool_reply(result: dict[str, Any]) -> str:
+    """What the model needs in order to go on, or to mend its script."""
+    keys = ("reason", "exit_code", "stdout", "stderr", "truncated", "skipped", "denied", "untrusted")
+    reply = {key: result[key] for key in keys}
+    return json.dumps({**reply, "files": [file["path"] for file in result["files"]]})

@@ -1,0 +1,109 @@
+"""--image: an archive or the local Docker's, unpacked once."""
+
+import gzip
+import hashlib
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from lab import BUSYBOX_ROOT, images
+from lab.jobs import ALICE, Caller, Pool
+
+root = Caller()
+CACHE = Path("/var/lib/runmoat/cache")
+
+
+@pytest.fixture(scope="module")
+def base():
+    return images.layer_of(BUSYBOX_ROOT)
+
+
+def entry(kind, **fields):
+    info = tarfile.TarInfo()
+    info.type = kind
+    for name, value in fields.items():
+        setattr(info, name, value)
+    return info
+
+
+def save(tmp_path, content, name="image.tar"):
+    (tmp_path / name).write_bytes(content)
+    return f"--image={tmp_path / name}"
+
+
+def oci_layout(layers):
+    blobs = {}
+
+    def add(data):
+        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        blobs[f"blobs/sha256/{hashlib.sha256(data).hexdigest()}"] = data
+        return {"digest": f"sha256:{hashlib.sha256(data).hexdigest()}"}
+
+    config = add({"config": {"Env": ["FROM=oci"]}})
+    manifest = add({"config": config, "layers": [add(gzip.compress(one, 1)) for one in layers]})
+    return images.tar({"index.json": json.dumps({"manifests": [manifest]}), **blobs})
+
+
+def test_layers_are_applied_in_order_and_cached(base, tmp_path):
+    lower = {"a/gone": "", "a/kept": "old", "b/hidden": "", "c/x": "", "to": images.symlink("/a")}
+    upper = {"a/.wh.gone": "", "to/kept": "new ", "b/é": "", "b/.wh..wh..opq": "", "c": "file "}
+    upper["hard"] = entry(tarfile.LNKTYPE, linkname="c")
+    upper["owned"] = entry(tarfile.REGTYPE, uid=7, gid=8, mode=0o4755)
+    layers = [base, images.tar(lower), images.tar(upper)]
+    flag = save(tmp_path, images.archive("x", layers, Env=["FROM=image"]))
+    script = "cd /; cat a/kept c hard; echo a/* b/* $FROM; stat -c '%u:%g %a' owned"
+    before = set(CACHE.glob("*"))
+    expected = "new file file a/kept b/é image\n7:8 755\n"
+    assert root.job(script, flag).get("stdout") == expected
+    [made] = set(CACHE.glob("*")) - before
+    (made / "rootfs/mark").write_text("cached")
+    assert root.job("cat /mark", flag)["stdout"] == "cached"
+
+    save(tmp_path, oci_layout(layers))
+    assert root.job(script, flag)["stdout"] == expected.replace("image", "oci")
+
+
+def test_an_archive_writes_nothing_outside_its_root(base, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "canary").write_text("host")
+    layer = {
+        str(outside).lstrip("/"): images.directory(0o755),
+        "link": images.symlink(str(outside)),
+        "link/through": "x",
+        f"../../../../../../..{outside}/dots": "x",
+        f"{outside}/absolute": "x",
+        "device": entry(tarfile.CHRTYPE, devmajor=1, devminor=3),
+    }
+    layers = [base, images.tar(layer), images.tar({"link/.wh.canary": ""})]
+    result = root.job(f"ls {outside} /device", save(tmp_path, images.archive("x", layers)))
+    assert result["stdout"].split()[1:] == ["absolute", "dots", "through"], result
+    linked = images.tar({"stolen": entry(tarfile.LNKTYPE, linkname=f"{outside}/canary")})
+    assert "stolen" in root.job("true", save(tmp_path, images.archive("x", [base, linked])))["error"]
+    assert [path.name for path in outside.iterdir()] == ["canary"]
+
+
+def test_a_bad_archive_is_an_error_and_is_not_cached(base, tmp_path, profile):
+    before = set(CACHE.glob("*"))
+    caller = Caller(profile=profile(job={"image_size": "8MiB"}))
+    bomb = gzip.compress(images.tar({"zeros": bytes(16 << 20)}))
+    for content, error in [
+        (b"not an archive" * 100, "Unrecognized archive format"),
+        (base, "no manifest.json"),
+        (images.archive("x", [base[: len(base) // 2]]), "layer "),
+        (images.archive("x", [base, bomb]), "job.image_size"),
+        (images.tar({"manifest.json": "[{}, {}]"}), "exactly one image"),
+    ]:
+        assert error in caller.job("true", save(tmp_path, content))["error"]
+    assert set(CACHE.glob("*")) == before
+
+
+def test_an_image_of_the_local_docker_also_through_a_pool(docker):
+    docker.image("for-jobs", {"hello": f"from {docker.version}"})
+    result = root.job("cat /hello", "--image=for-jobs")
+    assert result["stdout"] == f"from {docker.version}", result
+    assert "image missing" in root.job("true", "--image=missing")["error"]
+    with Pool(root=["--image=for-jobs"]):
+        assert Caller(ALICE).job("cat /hello", "--image=for-jobs")["stdout"] == result["stdout"]

@@ -1,0 +1,123 @@
+"""What leaves /workspace/out, and what does not."""
+
+import hashlib
+import importlib
+import json
+import stat
+
+import pytest
+
+from lab import DEBIAN_ROOT, REPO
+from lab.jobs import Caller, paths, skipped
+
+root = Caller()
+DEBIAN = f"--rootfs={DEBIAN_ROOT}"
+
+ANALYSIS = """
+import pandas
+totals = pandas.read_csv("in/sales.csv").groupby("region").amount.sum()
+totals.to_csv("out/totals.csv")
+totals.plot.bar().figure.savefig("out/chart.png")
+print(totals.sum())
+"""
+
+
+def tree(directory):
+    return sorted(str(path.relative_to(directory)) for path in directory.rglob("*"))
+
+
+def test_the_agent_example_turns_a_csv_into_a_chart_and_a_table(tmp_path, monkeypatch):
+    source = REPO / "examples/agent/code_tool.py"
+    assert source.read_text() in (REPO / "docs/agents.md").read_text()
+    monkeypatch.syspath_prepend(source.parent)
+    tool = importlib.import_module(source.stem)
+    sales, out = tmp_path / "sales.csv", tmp_path / "results"
+    sales.write_text("region,amount\nnorth,1\nsouth,2\nnorth,4\n")
+
+    result = tool.run_python(ANALYSIS, [sales], out, [DEBIAN])
+    assert (result["exit_code"], result["stdout"]) == (0, "7\n"), result
+    assert (out / "totals.csv").read_text() == "region,amount\nnorth,5\nsouth,2\n"
+    assert [file["type"] for file in result["files"]] == ["image/png", "text/csv"]
+    for file in result["files"]:
+        data = (out / file["path"]).read_bytes()
+        assert (file["size"], file["sha256"]) == (len(data), hashlib.sha256(data).hexdigest())
+
+    reply = json.loads(tool.tool_reply(tool.run_python("1 / 0", [], out)))
+    assert (reply["exit_code"], reply["untrusted"]) == (1, True)
+    assert reply["stderr"].endswith("ZeroDivisionError: division by zero\n")
+    with pytest.raises(RuntimeError, match="cannot read --in"):
+        tool.run_python("", [tmp_path / "missing"], out)
+
+
+def test_planted_files_harm_nothing_and_are_reported(tmp_path):
+    (tmp_path / "canary").write_text("host secret")
+    script = rf"""
+        cd out; mkdir ok; echo fine >ok/fine.txt; chmod 4777 ok/fine.txt; echo mine >closed.txt
+        chmod 0 closed.txt ok
+        ln -s {tmp_path}/canary link; ln -s {tmp_path} directory; ln -s ../../.. up; mkfifo fifo
+        truncate -s 1000G sparse.txt; yes | head -c 20000001 >huge.txt
+        for name in 'new
+line' "$(printf 'bad\377')" -rf .bashrc "$(printf '\033[2J')"; do echo x >"./$name"; done
+        mkdir -p 1/2/3/4/5/6/7/8; echo x >1/2/3/4/5/6/7/8/deep.txt
+        cp /bin/busybox program.txt; echo '<svg onload="x()"/>' >chart.png; echo x >page.HTML
+        echo '#!/bin/sh' >script
+    """
+    out = tmp_path / "out"
+    result = root.job(script, f"--out={out}")
+    assert result["stderr"] == ""
+    assert skipped(result) == {
+        **dict.fromkeys(["link", "directory", "up"], "link"),
+        **dict.fromkeys(["sparse.txt", "huge.txt"], "too_large"),
+        **dict.fromkeys([r"new\x0aline", r"bad\xff", "-rf", ".bashrc", r"\x1b[2J"], "name"),
+        **dict.fromkeys(["program.txt", "chart.png", "page.HTML", "script"], "type"),
+        **{"fifo": "special", "1/2/3/4/5/6/7/8": "too_deep"},
+    }
+    assert tree(out) == ["closed.txt", "ok", "ok/fine.txt"]
+    assert stat.S_IMODE((out / "ok/fine.txt").lstat().st_mode) == 0o644
+    assert (tmp_path / "canary").read_text() == "host secret"
+
+
+def test_active_content_leaves_only_where_the_profile_lists_it(profile, tmp_path):
+    caller = Caller(profile=profile(job={"types": ["image/svg+xml"]}))
+    result = caller.job("echo '<svg/>' >out/a.svg; echo b >out/b.txt", f"--out={tmp_path}")
+    assert (paths(result), skipped(result)) == (["a.svg"], {"b.txt": "type"})
+
+
+def test_a_link_in_place_of_the_directory_is_not_followed(tmp_path):
+    result = root.job("rmdir out && ln -s /etc out", f"--out={tmp_path}")
+    assert (result["exit_code"], skipped(result), tree(tmp_path)) == (0, {".": "link"}, [])
+
+
+def test_nothing_is_overwritten_or_written_through_a_link(tmp_path):
+    out, elsewhere = tmp_path / "out", tmp_path / "elsewhere"
+    out.mkdir()
+    elsewhere.mkdir()
+    (out / "old.txt").write_text("old")
+    (out / "dangling.txt").symlink_to(elsewhere / "new.txt")
+    (out / "sub").symlink_to(elsewhere)
+    script = "cd out; mkdir sub; for f in old dangling sub/a new; do echo new >$f.txt; done"
+    done = root("job", f"--out={out}", "--", "sh", "-c", script)
+    names = ["dangling", "old", "sub/a"]
+    assert done.stderr.splitlines() == [
+        f"runmoat: left {name}.txt behind: exists, text/plain" for name in names
+    ]
+    assert ((out / "old.txt").read_text(), tree(elsewhere)) == ("old", [])
+    assert (out / "new.txt").read_text() == "new\n"
+
+
+def test_the_total_is_capped(profile, tmp_path, audit):
+    caller = Caller(profile=profile(job={"total_size": 10}))
+    result = caller.job("cd out; echo 12345 >a; echo 12345 >b; echo 123 >c", f"--out={tmp_path}")
+    assert (paths(result), skipped(result)) == (["a", "c"], {"b": "total_size"})
+    event = audit.wait("results", id=result["id"])
+    assert (event["files"], event["bytes"], event["skipped"]) == (2, 10, 1)
+
+
+def test_a_million_files_stop_at_the_scratch_limit_and_are_counted(profile, tmp_path):
+    script = "i=0; while [ $i -lt 1000000 ] && true >out/$i; do i=$((i + 1)); done; echo $i"
+    caller = Caller(profile=profile(limits={"scratch_files": 2000}))
+    result = caller.job(script, f"--out={tmp_path}")
+    assert "No space left" in result["stderr"]
+    assert (len(tree(tmp_path)), len(result["files"]), len(result["skipped"])) == (100, 100, 1000)
+    assert set(skipped(result).values()) == {"too_many"}
+    assert 1100 + result["skipped_unlisted"] == int(result["stdout"])

@@ -1,0 +1,195 @@
+"""Sandboxes kept ready, and callers who are not root."""
+
+import json
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lab import BUSYBOX_ROOT, DEBIAN_ROOT, OLD_RUNSC, wait_for
+from lab.jobs import ALICE, BOB, BUSYBOX, STRANGER, Caller, Pool, home, paths, skipped
+
+root = Caller()
+
+
+def containers():
+    return set(root("list", "--quiet").stdout.split())
+
+
+def test_a_pooled_sandbox_is_on_record_and_on_the_clock_from_when_it_is_taken(
+    profile, audit, leftovers
+):
+    name = profile(limits={"time": "2s"})
+    with Pool(profile=name):
+        [waiting] = containers()
+        # While this boots and runs out its time, the pool's sandbox waits for longer than its own.
+        assert Caller(profile=name).job("sleep 99", f"--rootfs={DEBIAN_ROOT}")["pooled"] is False
+        assert not audit.events(id=waiting)
+        result = Caller(ALICE, name).job("cat; sleep 99", input="intact")
+        assert (result["id"], result["pooled"]) == (waiting, True)
+        assert (result["reason"], result["stdout"]) == ("timeout", "intact")
+        assert result["usage"]["wall_seconds"] >= 2
+        start = audit.wait("start", id=waiting)
+        assert (start["caller_uid"], start["command"]) == (ALICE, ["sh", "-c", "cat; sleep 99"])
+    leftovers.check()
+
+
+@pytest.mark.parametrize("size", [0, 1], ids=["cold", "pooled"])
+def test_no_job_sees_anything_of_an_earlier_one(size, tmp_path):
+    look = "ls /tmp/trace /dev/shm/trace ~/trace trace in/trace out/trace /trace; pidof sleep; env"
+    plant = "for d in /tmp /dev/shm ~ . out /; do echo x >$d/trace; done; sleep 99 >/dev/null &"
+    (tmp_path / "trace").touch()
+    caller = Caller(profile="agent")
+    with Pool(size=size, profile="agent") as pool:
+        first = caller.job(f"{plant} {look}", f"--in={tmp_path}/trace", "--env=A=trace")
+        pool.wait_until_full()
+        second = caller.job(look)
+    assert first["pooled"] == second["pooled"] == bool(size)
+    assert (first["stdout"].count("trace"), second["stdout"].count("trace")) == (8, 0)
+    assert not any(line.isdigit() for line in second["stdout"].splitlines())
+
+
+def test_fifty_at_once_against_a_pool_of_five(tmp_path, audit, leftovers):
+    directory, alice = home(tmp_path, ALICE), Caller(ALICE)
+
+    def one(number):
+        (directory / f"{number}.txt").write_text(f"file {number}\n")
+        script = f"cat in/* - | tee out/result.txt; exit {number}"
+        flags = [f"--in={directory}/{number}.txt", f"--out={directory}/{number}"]
+        return alice.job(script, *flags, input=f"stdin {number}\n", timeout=600)
+
+    with Pool("--max-jobs=16", size=5) as pool, ThreadPoolExecutor(50) as threads:
+        results = list(threads.map(one, range(50)))
+        pool.wait_until_full()
+    for number, result in enumerate(results):
+        text = f"file {number}\nstdin {number}\n"
+        assert (result["exit_code"], result["stdout"]) == (number, text), result
+        assert (directory / f"{number}/result.txt").read_text() == text
+    assert sum(result["pooled"] for result in results) >= 5
+    ids = sorted({result["id"] for result in results})
+    assert len(ids) == 50
+    for event in ("start", "end"):
+        assert sorted(one["id"] for one in audit.events(event)) == ids
+    leftovers.check()
+
+
+def test_changing_the_profile_retires_the_ready_sandboxes(profile):
+    name = profile(limits={"processes": 50})
+    alice = Caller(ALICE, name)
+    with Pool(profile=name) as pool:
+        old = containers()
+        profile(name=name, limits={"processes": 40})
+        wait_for(lambda: not old & containers(), "the old sandbox to go")
+        pool.wait_until_full()
+        result = alice.job("ulimit -u")
+        assert (result["pooled"], result["stdout"]) == (True, "40\n")
+        profile(b"{", name=name)
+        assert f"{name}.json" in alice.job("true")["error"]
+        profile(name=name, limits={"processes": 30})
+        assert alice.job("ulimit -u")["stdout"] == "30\n"
+
+
+def test_a_running_job_outlives_its_pool(leftovers):
+    with Pool() as pool:
+        script = "echo up; read word; echo $word"
+        job = Caller(ALICE).popen("job", BUSYBOX, "sh", "-c", script, stdin=-1)
+        assert job.stdout.readline() == b"up\n"
+        pool.daemon.kill()
+        assert job.communicate(b"still\n")[0] == b"still\n"
+    assert root.job("true")["pooled"] is False
+    with Pool():  # In place of the socket that was left.
+        assert "running already" in root("pool", BUSYBOX).stderr
+    leftovers.check()
+
+
+def test_a_pool_that_cannot_boot_says_why():
+    done = root("pool", "--rootfs=/")
+    assert done.returncode == 125
+    assert "cannot be a sandbox's root" in done.stderr
+
+
+@pytest.fixture(scope="class")
+def pool():
+    with Pool() as running:
+        yield running
+
+
+@pytest.mark.usefixtures("pool")
+class TestWithoutRoot:
+    def test_files_are_the_callers_own(self, tmp_path):
+        directory = home(tmp_path, ALICE)
+        (directory / "a.txt").write_text("a")
+        result = Caller(ALICE).job("cp in/a.txt out", "--in=a.txt", "--out=out", cwd=directory)
+        assert paths(result) == ["a.txt"]
+        assert (directory / "out/a.txt").stat().st_uid == ALICE
+
+    def test_it_reads_nothing_that_it_could_not_itself(self, tmp_path):
+        private, directory = tmp_path / "private", home(tmp_path, ALICE)
+        private.write_text("root's")
+        private.chmod(0o600)
+        (directory / "link").symlink_to(private)
+        for path in (private, directory / "link", home(tmp_path, BOB), tmp_path):
+            result = Caller(ALICE).job("cat in/*", f"--in={path}")
+            assert (result["reason"], result["stdout"]) == ("error", "")
+        assert "cannot read" in Caller(ALICE).job("true", f"--secret=b={private}")["error"]
+        assert root.job("cat in/*", f"--in={directory}/link")["stdout"] == "root's"
+
+    def test_it_writes_nowhere_that_it_could_not_itself(self, tmp_path):
+        roots, directory = tmp_path / "roots", home(tmp_path, ALICE)
+        roots.mkdir()
+        (directory / "link").symlink_to(roots)
+        (directory / "sub").mkdir()
+        script = "mkdir out/sub; echo x >out/sub/a.txt"
+        for path in (roots, roots / "new", directory / "link"):
+            assert "cannot write to --out" in Caller(ALICE).job(script, f"--out={path}")["error"]
+        result = Caller(ALICE).job(script, f"--out={directory}")
+        assert skipped(result) == {"sub/a.txt": "unwritable"}
+        assert not [*roots.iterdir(), *(directory / "sub").iterdir()]
+        assert paths(root.job(script, f"--out={directory}/link")) == ["sub/a.txt"]
+
+    def test_it_names_only_what_the_pool_offers(self, tmp_path, audit):
+        own = home(tmp_path, ALICE) / "wide.json"
+        own.write_text('{"version": 1, "user": {"root": true}}')
+        for before, after, error in [
+            (["--profile=agent"], [BUSYBOX], "offers --profile default --rootfs"),
+            ([f"--profile={own}"], [BUSYBOX], "offers --profile default"),
+            ([], [f"--rootfs={DEBIAN_ROOT}"], "offers"),
+            ([], ["--image=bb"], "offers"),
+            ([], [], "offers"),
+            ([f"--runsc={OLD_RUNSC}"], [BUSYBOX], "--runsc needs root"),
+            ([f"--audit-log={tmp_path}/log"], [BUSYBOX], "--audit-log needs root"),
+            ([f"--root={tmp_path}/state"], [BUSYBOX], "--root needs root"),
+            ([], [BUSYBOX, f"--workdir={own.parent}"], "does not permit --workdir"),
+        ]:
+            assert error in Caller(ALICE).json(*before, "job", "--json", *after, "id")["error"]
+        assert not audit.events("start")
+        assert Caller(ALICE).job("id -u")["stdout"] == "65534\n"
+
+    def test_only_the_group_is_served(self):
+        assert "cannot reach /run/runmoat/pools" in Caller(STRANGER).job("true")["error"]
+        assert "needs root" in Caller(ALICE)("pool").stderr
+
+    @pytest.mark.parametrize(
+        ("messages", "error"),
+        [
+            ([{"version": 2}], "not one that this release"),
+            ([{"command": [1]}], "malformed"),
+            ([{"ask": True}], "does not permit --ask"),
+            ([{}, {"path": "../escape", "size": 0}], "cannot be an input's name"),
+            ([{}, {"path": "/etc/escape", "size": 0}], "cannot be an input's name"),
+            ([{}, {"path": "a", "size": 1}, {"too": "long"}], "input a"),
+        ],
+    )
+    def test_a_malformed_request_is_refused(self, pool, messages, error):
+        order = {"version": 1, "order": "job", "profile": "default", "command": ["true"]}
+        order = {**order, "rootfs": os.path.realpath(BUSYBOX_ROOT), **messages[0]}
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+            connection.settimeout(60)
+            connection.connect(str(pool.socket))
+            for message in (order, *messages[1:]):
+                connection.send(json.dumps(message).encode())
+            while "error" not in (answer := json.loads(connection.recv(65536))):
+                assert "id" in answer
+        assert error in answer["error"]
+        assert Caller(ALICE).job("echo ok")["stdout"] == "ok\n"

@@ -1,0 +1,110 @@
+"""Jobs, sessions and pools, as root or as another user."""
+
+import grp
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from lab import BUSYBOX_ROOT, RUNMOAT, output, run
+from lab.process import Daemon
+
+ALICE, BOB, STRANGER = 61001, 61002, 61003
+GROUP = "runmoat"
+BUSYBOX = f"--rootfs={BUSYBOX_ROOT}"
+
+
+@cache
+def group():
+    """The pools' group. ALICE and BOB are in it."""
+    output("groupadd", "--force", GROUP)
+    return grp.getgrnam(GROUP).gr_gid
+
+
+@cache
+def public_program():
+    """The build may be in a directory that only root can enter."""
+    directory = Path(tempfile.mkdtemp(dir="/var/tmp"))
+    directory.chmod(0o755)
+    return shutil.copy(RUNMOAT, directory)
+
+
+def home(parent, user):
+    path = Path(parent, f"home{user}")
+    path.mkdir(mode=0o700, exist_ok=True)
+    os.chown(path, user, user)
+    return path
+
+
+class Caller:
+    """Runs runmoat as a user. Calling it runs any verb."""
+
+    def __init__(self, user=0, profile=None):
+        self.command = [public_program() if user else RUNMOAT]
+        self.command += ["--profile", profile] if profile else []
+        groups = [group()] if user in (ALICE, BOB) else []
+        self.rights = {"user": user, "group": user, "extra_groups": groups}
+
+    def __call__(self, *args, **options):
+        return run(*self.command, *args, **{"cwd": "/", **self.rights, **options})
+
+    def popen(self, *args, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
+        return subprocess.Popen([*self.command, *map(str, args)], **self.rights, **options)
+
+    def json(self, *args, **options):
+        """Also checks that the exit status is the result's."""
+        done = self(*args, **options)
+        result = json.loads(done.stdout)
+        assert done.returncode == result.get("exit_code", 0), done
+        return result
+
+    def job(self, script, *flags, **options):
+        """The result of a shell script. `flags` name the root, or else it is busybox."""
+        named = any(str(flag).startswith(("--rootfs", "--image")) for flag in flags)
+        root = [] if named else [BUSYBOX]
+        return self.json("job", "--json", *root, *flags, "--", "sh", "-c", script, **options)
+
+
+def skipped(result):
+    return {entry["path"]: entry["reason"] for entry in result["skipped"]}
+
+
+def paths(result):
+    return [entry["path"] for entry in result["files"]]
+
+
+class Pool:
+    """Runs for the length of a `with` block, which it enters full."""
+
+    def __init__(self, *flags, size=1, profile="default", root=(BUSYBOX,)):
+        group()
+        self.profile, self.size = profile, size
+        self.socket = Path(f"/run/runmoat/pools/{profile}.sock")
+        self.argv = [RUNMOAT, "--profile", profile, "pool", f"--size={size}", *root, *flags]
+
+    def status(self):
+        pools = Caller().json("pool", "--status")["pools"]
+        return next((pool for pool in pools if pool["profile"] == self.profile), {})
+
+    def wait_until_full(self):
+        def full():
+            status = self.status()
+            return (status.get("ready"), status.get("running")) == (self.size, 0)
+
+        self.daemon.wait_until(full)
+
+    def __enter__(self):
+        self.daemon = Daemon("pool", *self.argv)
+        try:
+            self.wait_until_full()
+        except BaseException:
+            self.daemon.stop()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.daemon.stop()
