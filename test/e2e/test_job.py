@@ -30,10 +30,12 @@ def test_the_default_root_has_the_hosts_programs_and_none_of_its_files():
         pwd; id -un; echo a b | awk '{ print $2 }'; /usr/bin/python3 -c 'import ssl; print(6 * 7)'
         for path in /etc/job-canary /etc/shadow /etc/machine-id /root /var /run /opt; do
             test ! -e $path || echo "sees $path"; done
-        touch /usr/x /etc/x 2>&1 | grep -c Read-only; wc -l </etc/passwd
+        wc -l </etc/passwd
     """
     done = root("job", "--", "sh", "-c", script)
-    assert (done.stdout.split(), done.stderr) == (["/workspace", "nobody", "b", "42", "2", "2"], "")
+    assert (done.stdout.split(), done.stderr) == (["/workspace", "nobody", "b", "42", "2"], "")
+    as_root = Caller(profile="agent")("job", "touch", "/x", "/usr/x", "/etc/alternatives/x")
+    assert as_root.stderr.count("Read-only file system") == 2
 
 
 def test_a_result_has_every_key_and_is_on_record(audit):

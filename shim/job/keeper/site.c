@@ -33,8 +33,6 @@ struct site site_new(const struct invocation *call)
     };
     site.call.workspace = true;
     json_add_string(site.env, NULL, "LANG=C.UTF-8");
-    /* Or what a script had printed would be lost with it at the time limit. */
-    json_add_string(site.env, NULL, "PYTHONUNBUFFERED=1");
     return site;
 }
 
@@ -103,6 +101,9 @@ int site_prepare(struct site *site, const struct offer *offer, const struct visi
     site->image = offer->image;
     if (visit && visit->order.kind == ORDER_SESSION)
         site->id = arena_printf(site->arena, "session%s", strchr(site->id, '-'));
+    /* Or what a script had printed would be lost with it at the time limit. */
+    if (!site->profile.env.only_listed)
+        json_add_string(site->env, NULL, "PYTHONUNBUFFERED=1");
     int r = visit && visit->order.workdir ? add_workdir(site, visit, err) : 0;
     if (r < 0 || site->rootfs)
         return r;
