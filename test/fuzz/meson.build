@@ -7,6 +7,8 @@ fuzz_targets = {
     'resolver_files': gateway_parsers,
     'tls_hello': gateway_parsers,
     'job': shim,
+    'audit_event': shim,
+    'engine_config': shim,
     'json': base,
     'runtime_text': shim,
     'profile': profiles,

@@ -11,6 +11,8 @@ unit_tests = {
     'gateway_reports': [hooks, with_corpus],
     'http': gateway_parsers,
     'wire': gateway_parsers,
+    'audit_event': shim,
+    'toml': shim,
     'base_text': base,
     'collect': job_helpers,
     'facts': shim,

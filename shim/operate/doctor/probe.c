@@ -166,9 +166,12 @@ static struct json *docker_command(const struct probe *probe, const char *const 
 
 static struct json *ctr_command(const struct probe *probe, const char *const *demands)
 {
-    struct json *argv = client_command(probe, WORDS("run", "--rm", "--net-host", "--runtime",
-                                                    "io.containerd.runc.v2", "--runc-binary",
-                                                    probe->target->entry->program));
+    struct json *argv =
+        client_command(probe, WORDS("run", "--rm", "--runtime", "io.containerd.runc.v2",
+                                    "--runc-binary", probe->target->entry->program));
+    /* Without it, a runtime that blocks nothing would have no network to show that on. */
+    if (demands)
+        add_words(argv, WORDS("--net-host"));
     if (probe->target->entry->systemd_cgroup)
         add_words(argv, WORDS("--runc-systemd-cgroup", "--cgroup",
                               arena_printf(probe->arena, "system.slice:ctr:%s", probe->name)));

@@ -31,7 +31,7 @@ static size_t position(const struct scanner *s)
 
 static struct span take_while(struct scanner *s, const char *others, bool alphanumeric)
 {
-    struct span run = span_of(s->rest.data, 0);
+    struct span run = { s->rest.data };
     while (peek(s) > 0 && ((alphanumeric && isalnum(peek(s))) || strchr(others, peek(s))) &&
            span_skip(&s->rest, 1))
         run.size++;

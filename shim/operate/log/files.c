@@ -31,7 +31,6 @@ static int compare_newest_first(const void *a, const void *b)
     bool dated = size > strlen(".9999"), other_dated = other_size > strlen(".9999");
     if (dated != other_dated)
         return dated ? 1 : -1;
-    /* While a file is being compressed, its plain form is the whole one. */
     if (size == other_size && memcmp(one, other, size) == 0)
         return strcmp(one, other);
     return dated ? strverscmp(other, one) : strverscmp(one, other);
@@ -111,6 +110,9 @@ static int open_all(const char *path, struct log_files *files, struct error *err
     for (size_t i = 0; r >= 0 && i < files->found; i++) {
         const char *name = arena_printf(&files->arena, "%s%s", path, suffixes[i]);
         const char *extension = suffixes[i] + strspn(suffixes[i], ".-_0123456789");
+        /* While a file is being compressed, its plain form is the whole one. */
+        if (i > 0 && text_is(text_after(suffixes[i], suffixes[i - 1]), ".gz"))
+            continue;
         if (!extension[0] || text_is(extension, "gz"))
             r = add_file(files, name, err);
         else
