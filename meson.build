@@ -122,6 +122,9 @@ executable(
     install_dir: libexecdir,
 )
 
+subdir('man')
+subdir('share')
+
 if get_option('tests')
     subdir('test/unit')
     subdir('test/fuzz')

@@ -3,6 +3,9 @@
 
 #include "profiles/profile.h"
 
+/* The keys at the top of a profile. */
+extern const struct field profile_fields[];
+
 /* The text of a shipped profile, or NULL. */
 const char *profile_shipped_text(const char *name);
 /* In turn from 0, and then NULL. */

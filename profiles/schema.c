@@ -130,7 +130,7 @@ static const struct field env_fields[] = {
     { 0 },
 };
 
-static const struct field profile_fields[] = {
+const struct field profile_fields[] = {
     { "version", read_nothing },
     { "extends", read_nothing },
     { "description", read_string, AT(description) },
