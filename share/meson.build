@@ -2,7 +2,7 @@ datadir = get_option('datadir')
 unitdir = 'lib/systemd/system'
 # logrotate does not look in /usr/local/etc.
 etcdir = get_option('prefix') == '/usr/local' ? '/etc' : get_option('sysconfdir')
-paths = {'BINDIR': get_option('prefix') / get_option('bindir')}
+program = get_option('prefix') / get_option('bindir') / 'runmoat'
 
 custom_target(
     output: 'profile.schema.json',
@@ -19,19 +19,21 @@ custom_target(
     install_dir: datadir / 'runmoat',
 )
 
-configure_file(
-    input: 'logrotate.in',
-    output: 'runmoat',
-    configuration: paths,
-    install_dir: etcdir / 'logrotate.d',
-)
-configure_file(
-    input: 'metrics.service.in',
-    output: 'runmoat-metrics.service',
-    configuration: paths,
-    install_dir: unitdir,
-)
-install_data('runmoat-metrics.timer', install_dir: unitdir)
+# Each is written for /usr/bin, and works as it is from there.
+foreach source, target : {
+    'logrotate.conf': [etcdir / 'logrotate.d', 'runmoat'],
+    '../systemd/runmoat-metrics.service': [unitdir, 'runmoat-metrics.service'],
+    '../systemd/runmoat-metrics.timer': [unitdir, 'runmoat-metrics.timer'],
+    '../systemd/runmoat-pool@.service': [unitdir, 'runmoat-pool@.service'],
+}
+    configure_file(
+        input: source,
+        output: target[1],
+        command: ['sed', 's|/usr/bin/runmoat|' + program + '|', '@INPUT@'],
+        capture: true,
+        install_dir: target[0],
+    )
+endforeach
 install_data('completion.bash', rename: 'runmoat', install_dir: datadir / 'bash-completion/completions')
 install_emptydir(etcdir / 'runmoat/profiles', install_mode: 'rwxr-xr-x')
 

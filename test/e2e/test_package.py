@@ -38,6 +38,7 @@ def test_from_a_clean_debian_to_a_sandbox_and_back(guest, package):
         assert re.findall(r"^  warn +(\w+)", report, re.MULTILINE) == ["runsc"]
         assert "ok    fail closed" in report
         assert "gVisor" in guest.sh("docker run --rm --runtime=runmoat bb dmesg")
+        assert guest.sh("getent group runmoat && runmoat job -- echo hello").endswith("\nhello")
 
         metrics = guest.sh("""
             mkdir -p /var/lib/prometheus/node-exporter
