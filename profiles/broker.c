@@ -189,6 +189,9 @@ static const struct json *add_gate_variables(struct arena *arena, const struct b
         { "PIP_TRUSTED_HOST", broker->name },
         { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
         { "UV_INDEX_URL", index },
+        /* The gate is silent until it has all of a file. */
+        { "PIP_TIMEOUT", "600" },
+        { "UV_HTTP_TIMEOUT", "600" },
     };
     struct json *env = json_new(arena, JSON_OBJECT);
     for (size_t i = 0; i < LENGTH(implied); i++)

@@ -28,7 +28,9 @@ static bool matches_name(const struct host_pattern *host, const char *name, bool
         unsigned labels = name_labels_above(name, host->name);
         return completed ? labels == 1 : labels > 0;
     }
-    return host->kind == HOST_ANY_NAME || (host->kind == HOST_NAME && text_is(name, host->name));
+    if (host->kind == HOST_ANY_NAME)
+        return !completed;
+    return host->kind == HOST_NAME && text_is(name, host->name);
 }
 
 static bool matches_address(const struct host_pattern *host, struct address address)

@@ -255,7 +255,7 @@ static const struct field limit_fields[] = {
 static const struct field private_range = { .read = read_private_range };
 static const char *const metadata_choices[] = { "deny", "end", NULL };
 
-const struct field network_fields[] = {
+static const struct field network_fields[] = {
     { "allow", read_allow },
     { "private", read_ranges, AT(private), .fields = &private_range },
     { "inbound", read_inbound },
@@ -265,3 +265,18 @@ const struct field network_fields[] = {
     { "on_metadata", read_switch, AT(end_on_metadata), .choices = metadata_choices },
     { 0 },
 };
+
+int read_network(const struct reader *reader, UNUSED const struct field *field,
+                 const struct json *value, void *target)
+{
+    const struct network_policy *policy = target;
+    const struct proxy_policy *proxy = &policy->proxy;
+    int r = reader_fields(reader, network_fields, value, target);
+    if (r >= 0 && proxy->credentials_file && proxy->address && endpoint_has_name(proxy->address) &&
+        policy->resolver_count == 0)
+        return reader_fail(
+            reader, value,
+            "give a proxy with credentials by its address, or set network.resolvers: "
+            "otherwise a caller's --dns would choose who gets them");
+    return r;
+}

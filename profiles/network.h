@@ -77,8 +77,7 @@ struct network_policy {
     bool end_on_metadata; /* "on_metadata": "end" rather than "deny" */
 };
 
-/* Of a struct network_policy. */
-extern const struct field network_fields[];
+field_reader read_network; /* struct network_policy */
 
 /* For other sections' destinations. */
 MUST_CHECK int reader_check_endpoint(const struct reader *reader, const struct json *value,

@@ -43,10 +43,10 @@ static bool is_plain_segment(struct span segment)
         return false;
     const char *text = buffer_text(&decoded);
     for (size_t i = 0; i < decoded.size; i++)
-        if (iscntrl((unsigned char)text[i]) || is_one_of(text[i], "/\\%"))
+        if (iscntrl((unsigned char)text[i]) || is_one_of(text[i], "/\\%?#"))
             return false;
     char after_dots = text[strspn(text, ". ")];
-    return after_dots != '\0' && !is_one_of(after_dots, ";?#");
+    return after_dots != '\0' && after_dots != ';';
 }
 
 static void append_segment(struct span segment, struct buffer *out)

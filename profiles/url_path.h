@@ -6,7 +6,7 @@
 
 /* Appends the one spelling of a path: only what needs an escape has one, in upper case. Refuses
  * what servers read in different ways: dot and empty segments, backslashes, controls, bad UTF-8,
- * and an escaped slash or percent sign. */
+ * and an escaped "/", "%", "?" or "#". */
 MUST_CHECK bool url_path_canonical(struct span path, struct buffer *out);
 
 /* A "*" stands for one whole segment or, at the pattern's end, for all the rest. */

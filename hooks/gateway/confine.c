@@ -32,15 +32,13 @@ static const int plain_calls[] = {
 };
 /* clang-format on */
 
-/* No new code, and no Unix socket: in the host's namespace those reach the host's services. */
+/* No new code. */
 static const struct {
     int call;
     struct scmp_arg_cmp condition;
 } narrowed_calls[] = {
     { SCMP_SYS(mmap), { 2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0 } },
     { SCMP_SYS(mprotect), { 2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0 } },
-    { SCMP_SYS(socket), { 0, SCMP_CMP_EQ, AF_INET } },
-    { SCMP_SYS(socket), { 0, SCMP_CMP_EQ, AF_INET6 } },
     { SCMP_SYS(ioctl), { 1, SCMP_CMP_EQ, TIOCOUTQ } },
     { SCMP_SYS(ioctl), { 1, SCMP_CMP_EQ, SIOCGIFNAME } },
 };
@@ -87,6 +85,19 @@ static int drop_privilege(uid_t user, struct error *err)
     return 0;
 }
 
+/* Only TCP and UDP. In the host's namespace a Unix socket would reach the host's services, and a
+ * rarer protocol would load its kernel module. */
+static int allow_sockets(scmp_filter_ctx filter, int family)
+{
+    static const int types[] = { SOCK_STREAM, SOCK_DGRAM };
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < LENGTH(types); i++)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3,
+                             SCMP_A0(SCMP_CMP_EQ, family),
+                             SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, types[i]), SCMP_A2(SCMP_CMP_EQ, 0));
+    return r;
+}
+
 /* libseccomp also sets no_new_privs. */
 static int load_filter(struct error *err)
 {
@@ -97,6 +108,10 @@ static int load_filter(struct error *err)
     for (size_t i = 0; r >= 0 && i < LENGTH(narrowed_calls); i++)
         r = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, narrowed_calls[i].call, 1,
                                    &narrowed_calls[i].condition);
+    if (r >= 0)
+        r = allow_sockets(filter, AF_INET);
+    if (r >= 0)
+        r = allow_sockets(filter, AF_INET6);
     if (r >= 0)
         r = seccomp_load(filter);
     seccomp_release(filter);

@@ -22,12 +22,12 @@ static int check_resolved(const struct network_policy *policy, struct address ad
 {
     struct decision decision =
         egress_check_resolved(policy, address, port, address_is_own(address));
-    /* Or --add-host could point an allowed name at any server. */
+    /* Or --add-host or --dns-search could point an allowed name at any server. */
     if (decision.verdict == VERDICT_ALLOWED && from_caller && !decision.rule &&
         address_classify(address) == ADDRESS_PUBLIC)
         return fail(err, DENIED,
-                    "the caller's hosts file gives it an address that no rule names (an operator "
-                    "can list that in network.allow)");
+                    "the caller's hosts file or search domain leads to a public address (an "
+                    "operator can list that address, or the full name, in network.allow)");
     return decision_to_error(decision, err);
 }
 

@@ -18,6 +18,9 @@ static int receive_checked(struct outbound *outbound, struct arena *arena, struc
 
 static int send_head(struct outbound *outbound, const struct http_head *head, bool upgrade)
 {
+    /* A server that answered without reading a body would take it for another request. */
+    bool last = head->last || (endpoint_has_name(&outbound->target.endpoint) &&
+                               (head->framing == HTTP_CHUNKED || head->length > 0));
     BUFFER(text);
     buffer_printf(&text, "%.*s %.*s HTTP/1.%d\r\nHost: %.*s\r\n", (int)head->method.size,
                   head->method.data, (int)head->target.size, head->target.data, !head->old_version,
@@ -25,9 +28,9 @@ static int send_head(struct outbound *outbound, const struct http_head *head, bo
     http_write_headers(&text, head, NULL, NULL);
     http_write_framing(&text, head->framing, head->length);
     buffer_printf(&text, "Connection: %s\r\n\r\n",
-                  upgrade      ? "Upgrade\r\nUpgrade: websocket"
-                  : head->last ? "close"
-                               : "keep-alive");
+                  upgrade ? "Upgrade\r\nUpgrade: websocket"
+                  : last  ? "close"
+                          : "keep-alive");
     return stream_send(&outbound->outside, span_of(text.data, text.size));
 }
 

@@ -95,7 +95,8 @@ void http_refuse(struct stream *to, unsigned status, const char *why)
     /* In the status line too, since that is all that many clients show. */
     buffer_printf(&response,
                   "HTTP/1.1 %u %.400s\r\nContent-Type: text/plain; charset=utf-8\r\n"
-                  "Content-Length: %zu\r\nConnection: close\r\n\r\n%s\n",
-                  status, line.data, line.size + 1, line.data);
+                  "Content-Length: %zu\r\n%sConnection: close\r\n\r\n%s\n",
+                  status, line.data, line.size + 1, status == 429 ? "Retry-After: 10\r\n" : "",
+                  line.data);
     to->said_why = stream_send(to, span_of(response.data, response.size)) >= 0;
 }

@@ -57,9 +57,11 @@ int proxy_connect(struct gateway *gateway, const struct endpoint *peer, struct s
                   struct error *err)
 {
     BUFFER(request);
-    struct target proxy;
-    target_of_upstream(gateway, gateway->policy->proxy.address, &proxy);
-    proxy.is_proxy = true;
+    const struct endpoint *address = gateway->policy->proxy.address;
+    /* With no search domain, since the caller chooses those. */
+    struct target proxy = { *address,
+                            { .names = { address->name }, .count = 1 },
+                            .is_proxy = true };
     int r = write_request(gateway, peer, &request, err);
     if (r >= 0)
         r = dial(gateway, &proxy, ret, err);

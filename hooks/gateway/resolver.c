@@ -229,6 +229,7 @@ int resolver_resolve(struct gateway *gateway, const struct candidates *candidate
         if (r < 0)
             return fail_code(err, r, "its name was not resolved");
         *ret = entry->answer;
+        ret->from_caller = candidates->derived[i];
         if (ret->count > 0)
             return 0;
         status = entry->status;

@@ -12,7 +12,7 @@ enum {
 struct answer {
     struct address addresses[ANSWER_ADDRESSES_MAX]; /* IPv4 first */
     size_t count;
-    bool from_caller; /* from a hosts file that the caller can write */
+    bool from_caller; /* by way of the caller's hosts file or search domains */
 };
 
 /* Before the gateway is confined, since c-ares opens files. */

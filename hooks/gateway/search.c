@@ -44,6 +44,7 @@ static struct decision select_names(const struct network_policy *policy,
             best = one;
             ret->named = ret->count;
         }
+        ret->derived[ret->count] = one.verdict != VERDICT_ALLOWED;
         if (one.verdict == VERDICT_ALLOWED || (freely && one.verdict != VERDICT_METADATA))
             ret->names[ret->count++] = all->names[i];
     }

@@ -7,8 +7,9 @@
 /* In the order in which a resolver would try them. */
 struct candidates {
     struct name names[SEARCH_DOMAINS_MAX + 1];
+    bool derived[SEARCH_DOMAINS_MAX + 1]; /* allowed only as a completion of an allowed name */
     size_t count;
-    size_t named; /* the one that was allowed, rather than derived from one that was */
+    size_t named; /* the one whose rule applies */
 };
 
 /* Judges `typed`, and lists the names that may be resolved for it. A `port` of 0 is any port. */

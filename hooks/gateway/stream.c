@@ -36,10 +36,19 @@ int stream_open(struct stream *stream, int fd)
     return r;
 }
 
+/* A client's own keepalive ends here, so ours must hold a NAT open and notice a peer that is gone.
+ */
 void stream_tune(struct stream *stream)
 {
-    setsockopt(stream->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ UNSENT_MAX }, sizeof(int));
+    static const struct {
+        int level, name, value;
+    } options[] = {
+        { IPPROTO_TCP, TCP_NODELAY, 1 },   { IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX },
+        { IPPROTO_TCP, TCP_KEEPIDLE, 60 }, { IPPROTO_TCP, TCP_KEEPINTVL, 15 },
+        { SOL_SOCKET, SO_KEEPALIVE, 1 },
+    };
+    for (size_t i = 0; i < LENGTH(options); i++)
+        setsockopt(stream->fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
 }
 
 int stream_connect(struct stream *stream, struct address address, uint16_t port, uint64_t patience)

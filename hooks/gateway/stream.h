@@ -37,7 +37,7 @@ struct stream {
 MUST_CHECK int stream_open(struct stream *stream, int fd);
 MUST_CHECK int stream_connect(struct stream *stream, struct address address, uint16_t port,
                               uint64_t patience);
-/* For TCP: no delay, and little unsent data in the kernel. */
+/* For TCP: no delay, keepalive, and little unsent data in the kernel. */
 void stream_tune(struct stream *stream);
 void stream_close(struct stream *stream);
 #define STREAM(name) CLEANUP(stream_close) struct stream name = { 0 }

@@ -153,6 +153,7 @@ def test_the_sandboxs_own_credentials_and_overrides_are_not_sent(client, interne
         ("GET /v1/rates/..\\admin", 400),
         ("GET /v1/rates/%c0%ae%c0%ae/admin", 400),
         ("GET /v1/rates//admin", 400),
+        ("POST /v1/users/7%3F/quote", 400),
         ("GET /v1/rates/x%0d%0aX:y", 400),
         ("GET /v1/rates/x%00", 400),
         (f"GET https://{API}/v1/rates/EUR", 400),

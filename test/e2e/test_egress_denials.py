@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from lab import mocks, wait_for
-from lab.client import CUT_OR_REFUSED, Client
+from lab.client import CUT_OR_REFUSED, Client, exchange
 from lab.internet import (
     HOST,
     METADATA,
@@ -30,6 +30,7 @@ GATEWAY = "198.18.0.1"
 NETWORK = {
     "allow": [
         *(f"{WWW}:{port}" for port in (7, 80, 443)),
+        {"to": f"{WWW}:8080", "protocol": "http"},
         "*.cdn.test:7",
         "*.cdn.test:8007",
         "db.test:5432",
@@ -276,6 +277,15 @@ def test_the_callers_hosts_file_and_resolver_do_not_widen_a_rule(docker, interne
     assert internet.connections == [(PRIVATE, 80), (PUBLIC, 80)]
 
 
+def test_the_callers_search_domain_leads_only_to_a_listed_range(docker, internet):
+    flags = ["--dns-search=else.test", "--dns-option=ndots:9"]
+    for address in (OTHER, PRIVATE):
+        internet.names[f"{WWW}.else.test"] = [address]
+        result = docker.sh(f"wget -qO- http://{WWW}/", *flags, profile={"network": NETWORK})
+        assert ("search domain" in result.stderr) == (address == OTHER)
+    assert internet.connections == [(PRIVATE, 80)]
+
+
 def test_tls_must_name_the_allowed_host(client, internet, audit):
     for name in ("other.example.test", None):
         assert client.handshake(WWW, 443, name) is not True
@@ -332,15 +342,29 @@ def test_http_that_could_name_another_host_is_refused(client, internet, audit, f
 
 def test_every_request_on_a_kept_connection_is_checked(client, internet, audit):
     other = request(host="other.example.test")
-    hidden = request(f"Content-Length: {len(other)}", body=other.decode())
-    chunked = request("Transfer-Encoding: chunked", body="2;x=y\r\nab\r\n1\r\nc\r\n0\r\n\r\n")
-    assert client.exchange(WWW, 80, GET + hidden + chunked).count(b"hello") == 3
-    assert [one.body for one in internet.requests] == [b"", other, b"abc"]
+    assert client.exchange(WWW, 80, GET * 3).count(b"hello") == 3
     assert len(internet.connections) == 1
 
     assert client.converse(WWW, 80, GET, b"hello", other, b"hello") in CUT_OR_REFUSED
     assert "other.example.test" in audit.wait("connection", verdict="denied")["reason"]
     assert {one.headers["Host"] for one in internet.requests} == {WWW}
+
+
+def test_a_body_arrives_whole_and_cannot_become_a_request(client, internet):
+    class Careless(mocks.Web):
+        def _body(self):
+            return b""
+
+    chunked = request("Transfer-Encoding: chunked", body="2;x=y\r\nab\r\n1\r\nc\r\n0\r\n\r\n")
+    assert client.exchange(WWW, 80, chunked).endswith(b"hello\n")
+    assert internet.requests.pop().body == b"abc"
+
+    other = request(host="other.example.test")
+    hidden = request(f"Content-Length: {len(other)}", body=other.decode())
+    with internet.serve(8080, Careless):
+        client.exchange(WWW, 8080, hidden)
+        assert [one.headers["Host"] for one in internet.requests] == [WWW]
+        assert exchange(PUBLIC, 8080, hidden).count(b"hello") == 2
 
 
 def test_only_a_websocket_that_the_server_accepted_goes_unchecked(client, internet):

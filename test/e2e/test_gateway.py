@@ -9,7 +9,7 @@ import pytest
 
 from lab import output, run, wait_for
 from lab.client import CUT_OR_REFUSED, Client
-from lab.internet import HOST, METADATA, OTHER, PRIVATE, PROXY_PORT, PUBLIC
+from lab.internet import HOST, METADATA, OTHER, PRIVATE, PROXY_PORT, PUBLIC, RESOLVER
 from lab.sandbox import gateway_pids, notices, status_field
 
 WWW = "www.example.test"
@@ -218,3 +218,14 @@ def test_the_proxy_resolves_names_only_if_the_profile_says_so(docker, internet, 
         assert client.exchange("other.example.test", 7, b"x") == "gaierror"
     assert [one.path for one in internet.requests] == [f"{WWW}:7"]
     assert internet.lookups == []
+
+
+@newest
+def test_the_caller_cannot_choose_a_named_proxy(docker, internet, tmp_path):
+    internet.proxy_authorization = f"Basic {base64.b64encode(b'lab:pass word').decode()}"
+    internet.names.update({"proxy.test": [PRIVATE], "proxy.test.else.test": [OTHER]})
+    profile = proxied(tmp_path, address=f"proxy.test:{PROXY_PORT}")
+    profile["network"].update(resolvers=[RESOLVER], allow=["*:80"])
+    flags = ["--dns-search=else.test", "--dns-option=ndots:9", f"--add-host=proxy.test:{OTHER}"]
+    assert docker.sh(f"wget -qO- http://{WWW}/", *flags, profile=profile).stdout == "hello\n"
+    assert internet.connections == [(PRIVATE, PROXY_PORT), (PUBLIC, 80)]

@@ -63,7 +63,18 @@ TEST(a_path_has_one_spelling_or_none)
             fail_msg("%s was accepted", bad[i]);
 }
 
-TEST(a_mask_holds_back_only_what_could_be_the_secret)
+TEST(what_a_mask_holds_back_says_nothing_of_the_secret)
+{
+    static const char *const guesses[] = { "echo: ke", "echo: kx" };
+    for (size_t i = 0; i < LENGTH(guesses); i++) {
+        BUFFER(out);
+        CLEANUP(mask_free) struct mask mask = { span_of_text("key") };
+        mask_feed(&mask, span_of_text(guesses[i]), &out);
+        assert_string_equal(out.data, "echo: ");
+    }
+}
+
+TEST(a_mask_passes_whole_lines_at_once)
 {
     BUFFER(out);
     CLEANUP(mask_free) struct mask mask = { span_of_text("aab") };
@@ -144,7 +155,8 @@ int main(void)
         cmocka_unit_test(a_bad_broker_does_not_load),
         cmocka_unit_test(a_star_is_one_segment_or_all_the_rest),
         cmocka_unit_test(a_path_has_one_spelling_or_none),
-        cmocka_unit_test(a_mask_holds_back_only_what_could_be_the_secret),
+        cmocka_unit_test(what_a_mask_holds_back_says_nothing_of_the_secret),
+        cmocka_unit_test(a_mask_passes_whole_lines_at_once),
         cmocka_unit_test(requirements_are_read_as_the_tools_write_them),
         cmocka_unit_test(a_loose_requirement_is_an_error_with_its_line),
         cmocka_unit_test(links_are_resolved_and_odd_ones_passed_over),

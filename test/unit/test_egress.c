@@ -84,6 +84,7 @@ TEST(a_bad_rule_does_not_load)
         { "{'private': ['169.254.77.0/24']}", "metadata" },
         { "{'proxy': {'address': '169.254.77.7:80'}}", "metadata" },
         { "{'proxy': {'address': 'http://user:pass@proxy:80'}}", "must be HOST:PORT" },
+        { "{'proxy': {'address': 'proxy:80', 'credentials_file': '/c'}}", "by its address" },
         { "{'private': ['127.0.0.0/8']}", "loopback" },
         { "{'allow': ['127.0.0.1:*']}", "one address and one port" },
         { "{'allow': ['0.0.0.0:80']}", "reserved" },
@@ -131,7 +132,7 @@ TEST(search_domains_complete_a_name_but_widen_no_rule)
     assert_string_equal(search(&arena, conf, "secret.cdn"), "*secret.cdn ");
     assert_string_equal(search(&arena, conf, "evil.com"), "");
     assert_string_equal(search(&arena, "search google.internal", "metadata"), "metadata");
-    use_profile(&arena, "network", "{'allow': ['db:80'], 'resolvers': ['10.0.0.2']}");
+    use_profile(&arena, "network", "{'allow': ['*:80'], 'resolvers': ['10.0.0.2']}");
     assert_string_equal(search(&arena, conf, "db"), "*db ");
 }
 

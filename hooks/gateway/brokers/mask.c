@@ -1,5 +1,6 @@
 #include "hooks/gateway/brokers/mask.h"
 
+#include <ctype.h>
 #include <string.h>
 
 void mask_in_place(struct span secret, struct buffer *text)
@@ -13,11 +14,14 @@ void mask_in_place(struct span secret, struct buffer *text)
     }
 }
 
-static size_t open_prefix(struct span secret, const struct buffer *text)
+/* Must not depend on the secret's bytes: a sandbox that gets its own text reflected would see from
+ * where a piece ends whether it had guessed the secret's start. */
+static size_t open_end(struct span secret, const struct buffer *text)
 {
-    size_t size = secret.size > 0 ? SMALLER(secret.size - 1, text->size) : 0;
-    while (size > 0 && memcmp(text->data + text->size - size, secret.data, size) != 0)
-        size--;
+    size_t size = 0;
+    while (size + 1 < secret.size && size < text->size &&
+           isprint((unsigned char)text->data[text->size - 1 - size]))
+        size++;
     return size;
 }
 
@@ -25,7 +29,7 @@ void mask_feed(struct mask *mask, struct span data, struct buffer *out)
 {
     buffer_append(&mask->held, data.data, data.size);
     mask_in_place(mask->secret, &mask->held);
-    size_t safe = mask->held.size - (data.size > 0 ? open_prefix(mask->secret, &mask->held) : 0);
+    size_t safe = mask->held.size - (data.size > 0 ? open_end(mask->secret, &mask->held) : 0);
     buffer_append(out, mask->held.data, safe);
     buffer_consume(&mask->held, safe);
 }

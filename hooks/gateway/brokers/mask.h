@@ -5,8 +5,8 @@
 #include "base/span.h"
 
 struct mask {
-    struct span secret; /* if empty, all passes */
-    struct buffer held; /* the stream's end, only while that could be the secret's start */
+    struct span secret; /* printable ASCII; if empty, all passes */
+    struct buffer held; /* the end of an unfinished line, shorter than the secret */
 };
 
 /* Appends what is safe to pass on. Empty `data` is the stream's end. */
