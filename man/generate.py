@@ -64,6 +64,10 @@ PARTS: dict[str, Callable[[], list[str]]] = {
     "VERSION": version,
 }
 
+
+def fill(match: re.Match[str]) -> str:
+    return "\n".join(PARTS[match[1]]())
+
+
 if __name__ == "__main__":
-    template = Path(sys.argv[1]).read_text()
-    print(re.sub(r"@([A-Z]+)@", lambda match: "\n".join(PARTS[match[1]]()), template), end="")
+    print(re.sub(r"@([A-Z]+)@", fill, Path(sys.argv[1]).read_text()), end="")

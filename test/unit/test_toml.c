@@ -52,6 +52,7 @@ TEST(faults_name_their_line)
         { "a = \"open\nb = 1", "line 1: a string has no closing quote" },
         { "a = \"\\q\"", "unknown escape" },
         { "a = 1 b = 2", "unexpected text" },
+        { "# old Mac\ra = 1\r", "unexpected carriage return" },
         { "a = [1 2]", "is missing" },
         { "a = [1,", "a value is missing" },
         { "a: 1", "must follow a key" },

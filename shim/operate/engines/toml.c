@@ -47,7 +47,7 @@ static void skip_blanks_and_comment(struct scanner *s)
 {
     take_while(s, " \t", false);
     if (peek(s) == '#')
-        while (peek(s) != '\n' && span_skip(&s->rest, 1))
+        while (peek(s) != '\n' && peek(s) != '\r' && span_skip(&s->rest, 1))
             continue;
 }
 
@@ -274,7 +274,8 @@ static int take_line(struct scanner *s)
         return r;
     skip_blanks_and_comment(s);
     if (s->rest.size > 0 && !accept_newline(s))
-        return fail(s->err, -EINVAL, "unexpected text before the end of the line");
+        return fail(s->err, -EINVAL, "unexpected %s before the end of the line",
+                    peek(s) == '\r' ? "carriage return" : "text");
     if (*added) {
         (*added)->start = start;
         (*added)->end = position(s);

@@ -8,7 +8,7 @@
 #include "shim/operate/log/files.h"
 
 enum {
-    LOG_LINE_MAX = 4 * 1024 * 1024,
+    LOG_LINE_MAX = 8 * 1024 * 1024, /* a MiB of recorded input may take six when escaped */
     LOG_CURSORS_MAX = 2 * LOG_FILES_MAX
 };
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 
 enum {
@@ -129,7 +130,10 @@ static void append_details(const struct event *event, struct buffer *out)
 
 void show_as_row(const struct event *event, struct buffer *out)
 {
-    append_column(out, event->time, strlen("2026-01-31T12:00:00"), 21);
+    uint64_t usec;
+    bool zoned = !text_ends_with(event->time, "Z") && parse_timestamp(event->time, &usec);
+    struct timestamp utc = zoned ? format_timestamp(usec) : (struct timestamp){ 0 };
+    append_column(out, zoned ? utc.text : event->time, strlen("2026-01-31T12:00:00"), 21);
     append_column(out, event->id, 12, 14);
     append_column(out, event->kind, 32, 14);
     append_details(event, out);
