@@ -25,6 +25,7 @@ shim_sources = operate_sources + files(
     'job/keeper/image.c',
     'job/keeper/inputs.c',
     'job/keeper/keeper.c',
+    'job/keeper/lobby.c',
     'job/keeper/pool.c',
     'job/keeper/session.c',
     'job/keeper/site.c',

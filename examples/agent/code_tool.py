@@ -33,6 +33,15 @@ def run_python(
 
 def tool_reply(result: dict[str, Any]) -> str:
     """What the model needs in order to go on, or to mend its script."""
-    keys = ("reason", "exit_code", "stdout", "stderr", "truncated", "skipped", "denied", "untrusted")
+    keys = (
+        "reason",
+        "exit_code",
+        "stdout",
+        "stderr",
+        "truncated",
+        "skipped",
+        "denied",
+        "untrusted",
+    )
     reply = {key: result[key] for key in keys}
     return json.dumps({**reply, "files": [file["path"] for file in result["files"]]})

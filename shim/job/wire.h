@@ -6,10 +6,11 @@
  *
  *     client                             keeper
  *     an order (shim/job/order.h)  ->
- *                                  <-    {"id", "pooled", "text"}
+ *                                  <-    {"id", "pooled"}
  *     {"path", "size"}, its bytes  ->    any number of times
  *     {"go"}                       ->
- *                                  <-    {} with stdin, stdout and stderr, if there is a command
+ *                                  <-    {"text"} with stdin, stdout and stderr, if there is a
+ * command
  *     {"allow"}                    <->   {"ask"}, any number of times
  *                                  <-    {"reason", "exit_code", ...}
  *                                  <-    {"path", "size", "type"}, its bytes; {"path", "skipped"}

@@ -2,9 +2,11 @@
  * job's own input, of which not a byte is read here. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "shim/launcher/launcher.h"
@@ -24,9 +26,22 @@ static void read_exactly(void *data, size_t size)
     }
 }
 
-void execute_awaited(void)
+/* gVisor keeps the host process of a guest that has exited, and the command's exec then has one. */
+static void warm_up_if_idle(void)
+{
+    if (poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, 0) != 0)
+        return;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    if (child > 0)
+        waitpid(child, NULL, 0);
+}
+
+char **await_command(void)
 {
     struct command_header header;
+    warm_up_if_idle();
     read_exactly(&header, sizeof(header));
     char *text = calloc((size_t)header.size + 1, 1);
     read_exactly(text, header.size);
@@ -41,7 +56,7 @@ void execute_awaited(void)
     for (size_t i = 0; i < count; i++, text += strlen(text) + 1)
         list[i + (i >= header.words)] = text;
     environ = list + header.words + 1;
-    execute(list);
+    return list;
 }
 
 static void mark_within(int parent, const char *name, int depth, int *budget)
@@ -65,4 +80,12 @@ void mark_special_results(void)
 {
     int budget = ENTRIES_MAX;
     mark_within(AT_FDCWD, "/workspace/out", 1, &budget);
+}
+
+void leave_status(int status)
+{
+    char text[16];
+    snprintf(text, sizeof(text), "%d", status);
+    if (symlink(text, "/dev/shm/" STATUS_LINK) < 0)
+        return; /* the monitor then waits for gVisor to exit */
 }

@@ -13,11 +13,15 @@ struct command_header {
 #define SPECIAL_FILE_MARK "/.runmoat/special"
 void mark_special_results(void);
 
-/* Like execute, for a command that is yet to come on stdin. */
-_Noreturn void execute_awaited(void);
+/* gVisor takes far longer to exit than a quick job takes to run. So a job's launcher leaves the
+ * status as the target of a link of this name in /dev/shm, where the monitor can see it at once. */
+#define STATUS_LINK ".runmoat-status"
+void leave_status(int status);
 
-/* Runs `command` as a child, passes signals on to it, reaps orphans, and returns its status. A
- * NULL one is awaited. */
+/* Reads a command from stdin, and takes its variables as our own. */
+char **await_command(void);
+
+/* Runs `command` as a child, passes signals on to it, reaps orphans, and returns its status. */
 int supervise(char **command);
 
 /* Kills the process `leader`, its session and its descendants. */

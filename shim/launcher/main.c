@@ -73,8 +73,9 @@ int main(int argc, char **argv)
         argv += 2;
     }
     if (argc == 2 && strcmp(argv[1], "--await") == 0) {
-        int status = supervise(NULL);
+        int status = supervise(await_command());
         mark_special_results();
+        leave_status(status);
         return status;
     }
     if (argc > 2 && strcmp(argv[1], "--") == 0)

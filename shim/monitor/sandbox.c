@@ -38,7 +38,7 @@ struct sandbox {
     struct network *network;
     struct network_reporter reporter;
     int console;
-    bool parked;
+    bool parked, taken;
 
     struct runsc_task boot;
     int boot_result; /* a failure waits here for `start` to report it */
@@ -153,6 +153,18 @@ static void on_reaped(struct monitor *monitor, pid_t pid, int status)
         finish(sandbox, status);
 }
 
+static int on_status_left(UNUSED sd_event_source *source,
+                          UNUSED const struct signalfd_siginfo *info, void *context)
+{
+    struct sandbox *sandbox = context;
+    int status = sandbox->pid > 0 ? tenant_read_status() : -1;
+    if (status >= 0) {
+        kill(sandbox->pid, SIGKILL);
+        finish(sandbox, status);
+    }
+    return 0;
+}
+
 static int finish_boot(struct sandbox *sandbox, struct error *err)
 {
     struct relay *relay = &sandbox->monitor.relay;
@@ -208,9 +220,11 @@ static int handle_start(const struct request *request, struct error *err)
 static int handle_take(const struct request *request, struct error *err)
 {
     struct sandbox *sandbox = (struct sandbox *)request->monitor;
-    if (!sandbox->parked || !sandbox->network)
+    if (!sandbox->parked || sandbox->taken || !sandbox->network)
         return fail(err, -ESRCH, NOT_RUNNING);
-    sandbox->parked = false;
+    sandbox->taken = true;
+    if (json_get_bool(request->message, "job"))
+        tenant_watch_status(request->monitor, on_status_left);
     int r = start_clock(request->monitor, err);
     return r < 0 ? r : tenant_take(request, sandbox->network, err);
 }

@@ -1,9 +1,16 @@
 #include "shim/monitor/tenant.h"
 
-#include <string.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include "base/text.h"
+#include "base/units.h"
+#include "shim/launcher/launcher.h"
 #include "shim/record.h"
+#include "shim/stage.h"
+
+#define STATUS_DIRECTORY STAGE_SHARED "/shm"
 
 int tenant_take(const struct request *request, struct network *network, struct error *err)
 {
@@ -56,6 +63,28 @@ void tenant_note_event(const struct server *server, const struct json *fields)
 void tenant_ask(const struct server *server, const char *destination)
 {
     tell(server, "ask", destination);
+}
+
+/* Not inotify, of which all of root's processes together may have only 128. */
+void tenant_watch_status(struct monitor *monitor, sd_event_signal_handler_t handler)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGIO);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    int directory = open(STATUS_DIRECTORY, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory >= 0 && (sd_event_add_signal(monitor->event, NULL, SIGIO, handler, monitor) < 0 ||
+                           fcntl(directory, F_NOTIFY, DN_CREATE | DN_MULTISHOT) < 0))
+        close(directory);
+}
+
+int tenant_read_status(void)
+{
+    char text[8] = "";
+    uint64_t status;
+    bool left = readlink(STATUS_DIRECTORY "/" STATUS_LINK, text, sizeof(text) - 1) > 0 &&
+                parse_uint(text, &status) && status <= UINT8_MAX;
+    return left ? (int)status : -1;
 }
 
 void tenant_report_end(const struct monitor *monitor, int keeper)

@@ -15,5 +15,12 @@ int tenant_watch(const struct request *request, struct error *err);
 void tenant_note_event(const struct server *server, const struct json *fields);
 void tenant_ask(const struct server *server, const char *destination);
 
+/* Calls `handler` with the monitor when a job's launcher may have left its status. Where that
+ * cannot be arranged, the job ends when gVisor has exited. A workload that leaves one itself is
+ * killed, and so has only found another way to exit. */
+void tenant_watch_status(struct monitor *monitor, sd_event_signal_handler_t handler);
+/* -1 if there is none. */
+int tenant_read_status(void);
+
 /* Tells the keeper how it ended, ahead of the slow teardown of the namespaces. */
 void tenant_report_end(const struct monitor *monitor, int keeper);

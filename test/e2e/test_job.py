@@ -12,6 +12,7 @@ from lab.jobs import BUSYBOX, Caller, paths
 from lab.leftovers import processes
 
 root = Caller()
+STATUS_LINK = "/dev/shm/.runmoat-status"
 
 
 def test_streams_and_status_pass_through_unchanged(leftovers, audit):
@@ -59,6 +60,9 @@ def test_a_result_has_every_key_and_is_on_record(audit):
         ("while :; do :; done", {"limits": {"time": "3s"}}, "timeout", 124),
         ("x=x; while :; do x=$x$x; done", {"limits": {"memory": "128MiB"}}, "oom", 137),
         ("yes", {"on_output_limit": "end", "limits": {"output": "1KiB"}}, "output_limit", 141),
+        (f"ln -s 4 {STATUS_LINK}; while :; do :; done", {}, "exited", 4),
+        (f"ln -s /etc/passwd {STATUS_LINK}; exit 5", {}, "exited", 5),
+        ("sleep 1000 & exit 6", {}, "exited", 6),
         ("no-such-command", {}, "exited", 127),
     ],
 )
@@ -205,7 +209,9 @@ def test_a_workspace_on_disk_is_capped_and_is_not_memory(profile, tmp_path, left
 
 
 def test_analysis_has_five_gibibytes_of_each():
-    result = Caller(profile="analysis").job("df -m /workspace | tail -1; grep MemTotal /proc/meminfo")
+    result = Caller(profile="analysis").job(
+        "df -m /workspace | tail -1; grep MemTotal /proc/meminfo"
+    )
     disk, memory = (int(line.split()[1]) for line in result["stdout"].splitlines())
     assert 4900 < disk <= 5120
     assert memory == min(5 << 20, int(Path("/proc/meminfo").read_text().split()[1]))

@@ -53,7 +53,9 @@ def test_a_workdir_must_be_permitted_the_callers_own_and_harmless(profile, tmp_p
 def test_denied_destinations_are_in_the_result(profile, internet):
     caller = Caller(profile=profile(network={"allow": ["www.example.test:80"]}))
     hosts = f"www.example.test other.example.test other.example.test {PUBLIC}:7"
-    result = caller.job(f"for host in {hosts}; do wget -qO- http://$host/ >/dev/null; echo $?; done")
+    result = caller.job(
+        f"for host in {hosts}; do wget -qO- http://$host/ >/dev/null; echo $?; done"
+    )
     assert result["stdout"].split() == ["0", "1", "1", "1"]
     assert result["denied"] == ["other.example.test", f"{PUBLIC}:7"]
     assert len(internet.requests) == 1

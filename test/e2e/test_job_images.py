@@ -81,7 +81,9 @@ def test_an_archive_writes_nothing_outside_its_root(base, tmp_path):
     result = root.job(f"ls {outside} /device", save(tmp_path, images.archive("x", layers)))
     assert result["stdout"].split()[1:] == ["absolute", "dots", "through"], result
     linked = images.tar({"stolen": entry(tarfile.LNKTYPE, linkname=f"{outside}/canary")})
-    assert "stolen" in root.job("true", save(tmp_path, images.archive("x", [base, linked])))["error"]
+    assert (
+        "stolen" in root.job("true", save(tmp_path, images.archive("x", [base, linked])))["error"]
+    )
     assert [path.name for path in outside.iterdir()] == ["canary"]
 
 

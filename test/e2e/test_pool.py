@@ -4,6 +4,7 @@ import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -101,6 +102,28 @@ def test_a_running_job_outlives_its_pool(leftovers):
     with Pool():  # In place of the socket that was left.
         assert "running already" in root("pool", BUSYBOX).stderr
     leftovers.check()
+
+
+def test_callers_wait_for_a_full_pool_but_not_for_anothers():
+    alice = Caller(ALICE)
+    with Pool("--max-jobs=1", size=0) as pool, Pool(profile="strict", size=0):
+        first = alice.popen("job", BUSYBOX, "sh", "-c", "echo up; cat", stdin=-1)
+        assert first.stdout.readline() == b"up\n"
+        second = alice.popen("job", BUSYBOX, "echo", "second")
+        wait_for(lambda: pool.status()["waiting"] == 1, pool.status)
+        assert Caller(ALICE, "strict").job("echo other")["stdout"] == "other\n"
+        assert second.poll() is None
+        first.communicate()
+        assert second.communicate()[0] == b"second\n"
+
+
+def test_one_users_connections_are_limited():
+    with Pool(size=0) as pool, ExitStack() as stack:
+        for _ in range(256):
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            connection.connect(str(pool.socket))
+        assert "256 of your calls are waiting" in root.job("true")["error"]
+        assert Caller(ALICE).job("true")["reason"] == "exited"
 
 
 def test_a_pool_that_cannot_boot_says_why():

@@ -53,7 +53,9 @@ def test_files_last_from_call_to_call(name, tmp_path, audit, leftovers):
     ended = audit.wait("session_end", id=session.id)
     assert (ended["reason"], ended["calls"]) == ("stopped", 8)
     assert audit.wait("end", id=session.id)["execs"] == 4
-    assert audit.wait("input", source="stdin")["sha256"] == hashlib.sha256(code.encode()).hexdigest()
+    assert (
+        audit.wait("input", source="stdin")["sha256"] == hashlib.sha256(code.encode()).hexdigest()
+    )
     leftovers.check()
 
 

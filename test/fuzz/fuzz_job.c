@@ -45,7 +45,8 @@ static void check_order(struct span text)
     struct json *message;
     struct order order;
     struct error err;
-    if (json_parse(&arena, text, &message, &err) < 0 || order_read(&arena, message, &order, &err) < 0)
+    if (json_parse(&arena, text, &message, &err) < 0 ||
+        order_read(&arena, message, &order, &err) < 0)
         return;
     REQUIRE(order.command && order.env && order.secrets && order.wanted);
     REQUIRE(order_write(&arena, &order, &message, &err) == 0);

@@ -12,7 +12,9 @@
 #include "shim/job/helpers/collect.h"
 #include "shim/job/wire.h"
 
-#define POLICY "{\"file_size\": 9, \"total_size\": 9, \"files\": 3, \"depth\": 1, \"types\": [\"text/plain\"]}"
+#define POLICY                                                                      \
+    "{\"file_size\": 9, \"total_size\": 9, \"files\": 3, \"depth\": 1, \"types\": " \
+    "[\"text/plain\"]}"
 
 static char path[] = "/tmp/runmoat-collect-XXXXXX";
 

@@ -5,7 +5,10 @@
 #include "shim/job/capture.h"
 #include "shim/job/order.h"
 
-#define BYTES(literal) { (const uint8_t *)(literal), sizeof(literal) - 1 }
+#define BYTES(literal)                                  \
+    {                                                   \
+        (const uint8_t *)(literal), sizeof(literal) - 1 \
+    }
 
 TEST(types_come_from_content_and_a_name_only_makes_them_worse)
 {
@@ -42,8 +45,9 @@ TEST(types_come_from_content_and_a_name_only_makes_them_worse)
 
 TEST(only_plain_names_pass)
 {
-    static const char *const odd[] = { "",     ".",    "..",     ".git",    "-rf",   "a\nb", "a/b",
-                                       "a\\b", "\xff", "a.exe.", "a.html ", "a\tb", "\xe2\x80\xa8" };
+    static const char *const odd[] = { "",        ".",    "..",          ".git", "-rf",
+                                       "a\nb",    "a/b",  "a\\b",        "\xff", "a.exe.",
+                                       "a.html ", "a\tb", "\xe2\x80\xa8" };
     for (size_t i = 0; i < LENGTH(odd); i++)
         assert_false(file_name_is_plain(span_of_text(odd[i])));
     assert_true(file_name_is_plain(span_of_text("caf\xc3\xa9 (1)-b.tar.gz")));
@@ -65,7 +69,11 @@ static void check_capture(size_t limit, const char *given, const char *expected)
 
 TEST(a_cut_keeps_both_ends_and_whole_characters)
 {
-    check_capture(6, "ab\xc3\xa9" "cd", "ab\xc3\xa9" "cd");
+    check_capture(6,
+                  "ab\xc3\xa9"
+                  "cd",
+                  "ab\xc3\xa9"
+                  "cd");
     check_capture(6, "abcdefg", "abc\n[... output cut ...]\nefg");
     check_capture(6, "ab\xc3\xa9 0123456789 \xc3\xa9yz", "ab\n[... output cut ...]\nyz");
 }

@@ -2,38 +2,29 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "shim/control.h"
+#include "shim/job/keeper/lobby.h"
 #include "shim/job/keeper/stock.h"
-
-#define ORDER_TIMEOUT_USEC (5 * USEC_PER_SEC)
 
 struct pool {
     const struct pool_settings *settings;
     const struct invocation *call;
     struct stock stock;
-    sd_event_source *listener;
-    unsigned arrivals; /* connected, with no order yet */
-    bool proven;       /* a sandbox has booted */
+    struct lobby lobby;
+    bool proven; /* a sandbox has booted */
     struct error *err;
 
     struct arena profile_arena;
     struct profile profile;
     struct buffer profile_text;
-};
-
-struct arrival {
-    struct pool *pool;
-    int socket;
-    sd_event_source *source, *timeout;
 };
 
 static void say(const struct pool *pool, const char *text)
@@ -68,13 +59,6 @@ static int refresh_profile(struct pool *pool, struct error *err)
     return r;
 }
 
-/* Past the limit, callers wait in the socket's backlog, where they cost nothing. */
-static void admit_more(const struct pool *pool)
-{
-    bool room = pool->arrivals + pool->stock.counts[SLOT_BUSY] < pool->settings->jobs;
-    sd_event_source_set_enabled(pool->listener, room ? SD_EVENT_ON : SD_EVENT_OFF);
-}
-
 static void on_stock_changed(void *context, const char *failure)
 {
     struct pool *pool = context;
@@ -83,7 +67,7 @@ static void on_stock_changed(void *context, const char *failure)
         sd_event_exit(pool->stock.event, fail(pool->err, -EIO, "%s", failure));
     else if (failure)
         say(pool, failure);
-    admit_more(pool);
+    lobby_advance(&pool->lobby);
 }
 
 static int send_status(const struct pool *pool, struct arena *arena, int socket, struct error *err)
@@ -96,6 +80,7 @@ static int send_status(const struct pool *pool, struct arena *arena, int socket,
     json_add_uint(status, "size", pool->settings->size);
     json_add_uint(status, "ready", pool->stock.counts[SLOT_READY]);
     json_add_uint(status, "running", pool->stock.counts[SLOT_BUSY]);
+    json_add_uint(status, "waiting", pool->lobby.count - 1);
     return wire_send(socket, status, NULL, err);
 }
 
@@ -119,64 +104,30 @@ static int check_offered(const struct pool *pool, const struct order *order, str
                 root ?: "");
 }
 
-static int take_order(struct pool *pool, int socket, struct error *err)
+static int screen(void *context, struct arrival *arrival, const struct json *message,
+                  struct error *err)
 {
-    ARENA(arena);
-    CLEANUP(fd_list_close) struct fd_list given = { 0 };
-    struct json *message;
+    const struct pool *pool = context;
     struct order order;
-    int r = wire_receive(&arena, socket, &message, &given, err);
-    if (r >= 0)
-        r = order_read(&arena, message, &order, err);
-    if (r < 0 || order.kind == ORDER_STATUS)
-        return r < 0 ? r : send_status(pool, &arena, socket, err);
-    r = check_offered(pool, &order, err);
-    if (r >= 0)
-        r = refresh_profile(pool, err);
-    const struct fd_list fds = { { socket, given.fds[0] }, given.count > 0 ? 2 : 1 };
-    bool may_park = order.kind == ORDER_JOB && !order.workdir;
-    return r < 0 ? r : stock_dispatch(&pool->stock, message, &fds, may_park, err);
-}
-
-static int dismiss(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
-{
-    struct arrival *arrival = context;
-    sd_event_source_disable_unref(arrival->source);
-    sd_event_source_disable_unref(arrival->timeout);
-    fd_close(&arrival->socket);
-    arrival->pool->arrivals--;
-    admit_more(arrival->pool);
-    free(arrival);
-    return 0;
-}
-
-static int on_order(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
-{
-    struct arrival *arrival = context;
-    struct error err;
-    int r = take_order(arrival->pool, fd, &err);
+    int r = order_read(message->arena, message, &order, err);
     if (r < 0)
-        control_answer(fd, r, &err, NULL);
-    return dismiss(NULL, 0, arrival);
+        return r;
+    if (order.kind == ORDER_STATUS)
+        return send_status(pool, message->arena, arrival->fds.fds[0], err);
+    arrival->may_park = order.kind == ORDER_JOB && !order.workdir;
+    r = check_offered(pool, &order, err);
+    return r < 0 ? r : 1;
 }
 
-static int on_connection(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events,
-                         void *context)
+static int serve(void *context, const struct arrival *arrival, struct error *err)
 {
     struct pool *pool = context;
-    int socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (socket < 0)
-        return 0;
-    struct arrival *arrival = must_calloc(1, sizeof(*arrival));
-    *arrival = (struct arrival){ pool, socket };
-    pool->arrivals++;
-    admit_more(pool);
-    sd_event *event = pool->stock.event;
-    if (sd_event_add_io(event, &arrival->source, socket, EPOLLIN, on_order, arrival) < 0 ||
-        sd_event_add_time(event, &arrival->timeout, CLOCK_BOOTTIME,
-                          clock_boot_usec() + ORDER_TIMEOUT_USEC, 0, dismiss, arrival) < 0)
-        dismiss(NULL, 0, arrival);
-    return 0;
+    if (pool->stock.counts[SLOT_BUSY] >= pool->settings->jobs)
+        return 1;
+    int r = refresh_profile(pool, err);
+    return r < 0 ? r
+                 : stock_dispatch(&pool->stock, span_of(arrival->order.data, arrival->order.size),
+                                  &arrival->fds, arrival->may_park, err);
 }
 
 static int on_profiles(UNUSED sd_event_source *source, UNUSED const struct inotify_event *event,
@@ -207,6 +158,10 @@ static int watch_host(struct pool *pool, struct error *err)
     sigprocmask(SIG_BLOCK, &set, NULL);
     signal(SIGCHLD, SIG_IGN); /* a keeper's link tells of its end */
     signal(SIGPIPE, SIG_IGN);
+    /* For every keeper's link and every waiting caller. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 
     int r = sd_event_new(&pool->stock.event);
     for (size_t i = 0; r >= 0 && i < LENGTH(numbers); i++)
@@ -233,8 +188,9 @@ static int open_socket(struct pool *pool, const char *path, struct error *err)
         r = socket_listen(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
     if (r >= 0 && (chown(path, 0, group) < 0 || chmod(path, group == (gid_t)-1 ? 0600 : 0660) < 0))
         r = negative_errno();
+    pool->lobby = (struct lobby){ pool->stock.event, pool, screen, serve };
     if (r >= 0)
-        r = sd_event_add_io(pool->stock.event, &pool->listener, r, EPOLLIN, on_connection, pool);
+        r = lobby_open(&pool->lobby, r);
     return r < 0 ? fail_code(err, r, "cannot listen at %s", path) : 0;
 }
 

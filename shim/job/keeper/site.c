@@ -267,6 +267,7 @@ int site_take(const struct site *site, const struct visit *visit, const struct p
     const struct order *order = &visit->order;
     struct json *request = control_request(site->arena, "take");
     json_add_strings(request, "secrets", order->secrets);
+    json_add_bool(request, "job", order->kind == ORDER_JOB);
     json_add_bool(request, "ask", order->ask);
     json_add_uint(request, "tail",
                   order->captured ? site_text_limit(site, plan->limits.output) : 0);

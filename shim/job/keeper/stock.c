@@ -128,21 +128,21 @@ int stock_open(struct stock *stock, struct error *err)
     return r < 0 ? fail_code(err, r, "cannot set up the pool") : 0;
 }
 
-int stock_dispatch(struct stock *stock, const struct json *order, const struct fd_list *fds,
-                   bool may_park, struct error *err)
+int stock_dispatch(struct stock *stock, struct span order, const struct fd_list *fds, bool may_park,
+                   struct error *err)
 {
     struct slot *slot = NULL;
     for (struct slot *other = stock->slots; other && may_park; other = other->next)
         if (other->state == SLOT_READY)
             slot = other; /* the oldest */
-    if (!slot || message_send(slot->link, order, fds) < 0) {
+    if (!slot || message_send_bytes(slot->link, order, fds) < 0) {
         slot = add(stock, KEEPER_COLD, err);
         if (!slot)
             return -EAGAIN;
-        int r = wire_send(slot->link, order, fds, err);
+        int r = message_send_bytes(slot->link, order, fds);
         if (r < 0) {
             drop(slot);
-            return r;
+            return fail_code(err, r, "cannot reach a sandbox's keeper");
         }
     }
     set_state(slot, SLOT_BUSY);

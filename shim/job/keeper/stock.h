@@ -28,7 +28,7 @@ struct stock {
 
 MUST_CHECK int stock_open(struct stock *stock, struct error *err);
 /* Gives an order to a ready keeper, if `may_park` and there is one, and else to a new one. */
-MUST_CHECK int stock_dispatch(struct stock *stock, const struct json *order,
-                              const struct fd_list *fds, bool may_park, struct error *err);
+MUST_CHECK int stock_dispatch(struct stock *stock, struct span order, const struct fd_list *fds,
+                              bool may_park, struct error *err);
 /* Ends every sandbox that has no job, and soon boots others. */
 void stock_retire(struct stock *stock);
