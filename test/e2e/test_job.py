@@ -43,9 +43,18 @@ def test_a_result_has_every_key_and_is_on_record(audit):
     result = root.job("echo $A; echo err >&2; exit 3", "--env=A=1", "--env=A=out", "--time=9s")
     usage, job = result.pop("usage"), result.pop("id")
     assert result == {
-        **{"version": 1, "reason": "exited", "exit_code": 3, "stdout": "out\n", "stderr": "err\n"},
-        **{"truncated": False, "files": [], "skipped": [], "skipped_unlisted": 0, "denied": []},
-        **{"pooled": False, "untrusted": True},
+        "version": 1,
+        "reason": "exited",
+        "exit_code": 3,
+        "stdout": "out\n",
+        "stderr": "err\n",
+        "truncated": False,
+        "files": [],
+        "skipped": [],
+        "skipped_unlisted": 0,
+        "denied": [],
+        "pooled": False,
+        "untrusted": True,
     }
     assert usage["output_bytes"] == 8
     assert min(usage["wall_seconds"], usage["cpu_seconds"], usage["peak_memory"]) > 0

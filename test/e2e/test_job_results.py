@@ -70,7 +70,8 @@ line' "$(printf 'bad\377')" -rf .bashrc "$(printf '\033[2J')"; do echo x >"./$na
         **dict.fromkeys(["sparse.txt", "huge.txt"], "too_large"),
         **dict.fromkeys([r"new\x0aline", r"bad\xff", "-rf", ".bashrc", r"\x1b[2J"], "name"),
         **dict.fromkeys(["program.txt", "chart.png", "page.HTML", "script"], "type"),
-        **{"fifo": "special", "1/2/3/4/5/6/7/8": "too_deep"},
+        "fifo": "special",
+        "1/2/3/4/5/6/7/8": "too_deep",
     }
     assert tree(out) == ["closed.txt", "ok", "ok/fine.txt"]
     assert stat.S_IMODE((out / "ok/fine.txt").lstat().st_mode) == 0o644
