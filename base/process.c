@@ -31,10 +31,7 @@ static int arrange_descriptors(const struct spawn *spawn)
     for (int i = 0; i < count; i++)
         if (dup2(moved[i], i) < 0)
             return negative_errno();
-    if (close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) < 0) /* new in Linux 5.11 */
-        for (long fd = count, end = sysconf(_SC_OPEN_MAX); fd < end; fd++)
-            fcntl((int)fd, F_SETFD, FD_CLOEXEC);
-    return 0;
+    return close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) < 0 ? negative_errno() : 0;
 }
 
 static int become_program(const struct spawn *spawn, const char *path)
