@@ -255,7 +255,7 @@ static const struct field limit_fields[] = {
 static const struct field private_range = { .read = read_private_range };
 static const char *const metadata_choices[] = { "deny", "end", NULL };
 
-static const struct field network_fields[] = {
+const struct field network_fields[] = {
     { "allow", read_allow },
     { "private", read_ranges, AT(private), .fields = &private_range },
     { "inbound", read_inbound },

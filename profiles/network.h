@@ -77,7 +77,8 @@ struct network_policy {
     bool end_on_metadata; /* "on_metadata": "end" rather than "deny" */
 };
 
-field_reader read_network; /* struct network_policy */
+field_reader read_network;
+extern const struct field network_fields[]; /* struct network_policy */
 
 /* For other sections' destinations. */
 MUST_CHECK int reader_check_endpoint(const struct reader *reader, const struct json *value,

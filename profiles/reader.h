@@ -26,7 +26,7 @@ struct field {
     bool required;
     uint64_t least, most;       /* for numbers; a `most` of 0 is no bound */
     const char *const *choices; /* for read_choice and read_switch; ends with NULL */
-    const struct field *fields; /* for read_object */
+    const struct field *fields; /* an object's keys, for read_object and the JSON Schema */
 };
 
 /* Sets the error "line N: KEY: ...". */

@@ -142,7 +142,7 @@ const struct field profile_fields[] = {
     { "filesystem", read_object, .fields = filesystem_fields },
     { "mounts", read_object, .fields = mount_fields },
     { "env", read_object, .fields = env_fields },
-    { "network", read_network, AT(network) },
+    { "network", read_network, AT(network), .fields = network_fields },
     { "brokers", read_brokers, AT(brokers) },
     { "job", read_object, AT(job), .fields = job_fields },
     { 0 },

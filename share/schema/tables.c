@@ -15,7 +15,7 @@ static void describe_object(struct json *schema, const struct field *fields);
 
 static void describe(struct json *schema, const struct field *field)
 {
-    if (field->read == read_object)
+    if (field->fields && field->fields->key)
         describe_object(schema, field->fields);
     json_add_strings(schema, "enum", field->choices);
     for (size_t i = 0; i < LENGTH(kinds); i++)

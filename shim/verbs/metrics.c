@@ -77,6 +77,8 @@ static int collect(const struct invocation *call, struct buffer *out, struct err
     const char *directory = path_parent(call->arena, call->audit_log);
     const char *counters = arena_printf(call->arena, "%s.counters", call->audit_log);
     CLOSED int lock = file_open(AT_FDCWD, directory, O_RDONLY | O_DIRECTORY, 0, 0);
+    if (lock == -EACCES)
+        return fail(err, lock, "only root can read %s", call->audit_log);
     if (lock != -ENOENT && (lock < 0 || flock(lock, LOCK_EX) < 0))
         return fail_code(err, lock < 0 ? lock : -ENOLCK, "cannot lock %s", directory);
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -118,6 +119,26 @@ def test_a_profile_that_lets_secrets_in_fails(docker, tmp_path, profile):
     report = Report("docker", "--config", daemon_json(tmp_path, **{name: shutil.which(name)}))
     assert report.failed == {"secrets"}
     assert "env.keep" in report.having("fail")[0]["fix"]
+
+
+@pytest.mark.docker("28")
+def test_an_interrupted_doctor_leaves_nothing(docker, tmp_path):
+    before = set(docker.output("images", "-aq").split())
+    command = [RUNMOAT, "doctor", "docker", "--config", daemon_json(tmp_path, runmoat=RUNMOAT)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as doctor:
+        # Stopped between looks, so that it cannot finish unseen.
+        def is_probing():
+            doctor.send_signal(signal.SIGSTOP)
+            found = list(Path("/var/tmp").glob("runmoat-doctor-*"))
+            if found:
+                doctor.send_signal(signal.SIGINT)
+            doctor.send_signal(signal.SIGCONT)
+            return found
+
+        wait_for(is_probing)
+    assert doctor.returncode == -signal.SIGINT
+    assert not list(Path("/var/tmp").glob("runmoat-doctor-*"))
+    assert set(docker.output("images", "-aq").split()) == before
 
 
 def test_containerd_keeps_every_promise(ctr, tmp_path):

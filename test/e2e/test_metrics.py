@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import BUILD, CACHE, REPO, RUNMOAT, output, run
+from lab import BUILD, CACHE, REPO, RUNMOAT, output, run, wait_for
 from lab.events import Log, denial, line
 
 PROMTOOL = CACHE / "monitoring/usr/bin/promtool"
@@ -102,6 +102,22 @@ def test_real_sandboxes(docker, audit):
     assert growth('sandboxes_running{profile="default"}') == 0
     assert growth('sandboxes_ended_total{profile="default",reason="timeout"}') == 1
     assert growth('output_bytes_total{profile="default",fate="kept"}') >= len("hello\n")
+
+
+def test_real_jobs_and_sessions(log, tmp_path):
+    log("job", "--out", tmp_path / "out", "--", "sh", "-c", "echo hello > out/a.txt")
+    session = log("session", "start").stdout.strip()
+    try:
+        for _ in range(2):
+            log("session", "exec", session, "--", "true")
+        during = scrape(log)
+    finally:
+        log("session", "stop", session)
+    assert during["result_bytes_total"] == len("hello\n")
+    assert during['sandboxes_running{profile="default"}'] == 1
+    assert [n for name, n in during.items() if name.startswith("running_session_calls")] == [2]
+    wait_for(lambda: scrape(log)['sandboxes_running{profile="default"}'] == 0)
+    assert scrape(log)['session_calls_sum{profile="default"}'] == 2
 
 
 def test_counters_survive_the_shipped_rotation(log, tmp_path):

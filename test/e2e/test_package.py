@@ -10,6 +10,11 @@ import pytest
 from lab import BUILD, REPO, output, run
 
 DAEMON_JSON = '{\n\t"log-level" : "warn"\n}'
+SYSTEMD_RUNC = """
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = { SystemdCgroup = true }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +23,8 @@ def package():
     with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
         source = Path(directory, "runmoat")
         shutil.copytree(REPO, source, ignore=shutil.ignore_patterns(".git", "build", "build-*"))
-        output("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=source, timeout=1200)
+        command = ["dpkg-buildpackage", "--build=binary", "--no-sign"]
+        output("env", "DEB_BUILD_OPTIONS=noautodbgsym", *command, cwd=source, timeout=1200)
         shutil.rmtree(source)
         yield next(Path(directory).glob("runmoat_*.deb"))
 
@@ -40,6 +46,15 @@ def test_from_a_clean_debian_to_a_sandbox_and_back(guest, package):
         assert "gVisor" in guest.sh("docker run --rm --runtime=runmoat bb dmesg")
         assert guest.sh("getent group runmoat && runmoat job -- echo hello").endswith("\nhello")
 
+        # Debian's own file, as a node with systemd's cgroup driver has it.
+        guest("tee", "/tmp/runc.toml", input=SYSTEMD_RUNC, check=True)
+        report = guest.sh("""
+            cat /etc/containerd/config.toml /tmp/runc.toml >/tmp/node.toml
+            runmoat install containerd --config /tmp/node.toml
+            runmoat doctor containerd --config /tmp/node.toml
+        """)
+        assert "ok    fail closed" in report
+
         metrics = guest.sh("""
             mkdir -p /var/lib/prometheus/node-exporter
             systemctl start runmoat-metrics.service
@@ -53,7 +68,8 @@ def test_from_a_clean_debian_to_a_sandbox_and_back(guest, package):
         assert guest("cat", "/etc/docker/daemon.json").stdout == DAEMON_JSON
         assert "runmoat" not in guest.output("ls", "/etc/docker")
     finally:
-        guest.sh("dpkg --purge runmoat; rm -rf /etc/docker/daemon.json* /var/lib/prometheus")
+        guest.sh("rm -rf /etc/docker/daemon.json* /var/lib/prometheus /tmp/*.toml*")
+        guest.sh("dpkg --purge runmoat")
 
 
 def test_meson_installs_a_tree_that_stands_alone(tmp_path, bundle):

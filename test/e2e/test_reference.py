@@ -67,6 +67,8 @@ def test_the_schema_and_the_loader_agree(schema, tmp_path):
 
 def test_the_schema_has_every_key_that_the_loader_has(schema, tmp_path):
     for shape, wrap in objects(schema):
+        for key, member in shape["properties"].items():
+            assert member.keys() & {"type", "$ref", "enum", "const"}, f"add {key} to shapes.json"
         error = check(tmp_path, wrap({"no such key anywhere": 1})).stderr
         assert re.search(r"the keys here are (.*)\)", error)[1].split(", ") == list(
             shape["properties"]
