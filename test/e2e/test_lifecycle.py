@@ -92,7 +92,6 @@ def test_health_checks_see_both_outcomes(docker):
     wait_for(lambda: container.state["Health"]["Status"] == "healthy")
 
 
-@pytest.mark.guest
 def test_pause_stops_the_workload_and_unpause_resumes_it(docker):
     def count(container):
         return len(container.logs().stdout.split())
