@@ -55,3 +55,11 @@ const char *path_name(const char *path)
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
 }
+
+size_t path_depth(const char *path)
+{
+    size_t depth = 0;
+    for (; *path; path++)
+        depth += path[0] == '/' && path[1];
+    return depth;
+}

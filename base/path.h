@@ -16,3 +16,5 @@ const char *path_within(const char *path, const char *directory);
 /* Of a clean path. The parent of "/" is "/". */
 char *path_parent(struct arena *arena, const char *path);
 const char *path_name(const char *path);
+/* The number of components of a clean path. */
+size_t path_depth(const char *path);

@@ -58,6 +58,8 @@ struct ledger {
 
     /* A pod's members all draw on the accounts of its first container. */
     struct output_account container_output, exec_output;
+
+    _Atomic uint64_t input_records; /* about how many bytes of `input` events a job has written */
 };
 
 _Static_assert(sizeof(struct ledger) <= LEDGER_SIZE, "the ledger is one page");

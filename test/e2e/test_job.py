@@ -127,6 +127,14 @@ def test_the_sandbox_goes_with_its_caller(number, leftovers, audit):
     leftovers.check()
 
 
+def test_the_sandbox_goes_with_its_reader(leftovers):
+    with root.popen("job", BUSYBOX, "--time=60s", "--output=10MiB", "yes") as job:
+        assert job.stdout.readline() == b"y\n"
+        job.stdout.close()
+        assert job.wait() == 125
+    leftovers.check()
+
+
 def test_the_sandbox_goes_with_its_keeper(leftovers, audit):
     with root.popen("job", BUSYBOX, "--", "sh", "-c", "echo up; sleep 1000") as job:
         assert job.stdout.readline() == b"up\n"

@@ -46,6 +46,7 @@ def test_a_workdir_must_be_permitted_the_callers_own_and_harmless(profile, tmp_p
         ]:
             assert error in Caller(user, name).job("true", f"--workdir={path}")["error"]
         assert not audit.events("start")
+        assert audit.wait("refused")["caller_uid"] == ALICE
         os.unlink(work / "docker.sock")
         assert Caller(ALICE, name).job("true", f"--workdir={work}")["exit_code"] == 0
 

@@ -96,6 +96,8 @@ def test_a_bad_archive_is_an_error_and_is_not_cached(base, tmp_path, profile):
         (base, "no manifest.json"),
         (images.archive("x", [base[: len(base) // 2]]), "layer "),
         (images.archive("x", [base, bomb]), "job.image_size"),
+        (images.archive("x", [images.tar({"a/" * 200 + "a": ""})]), "more than 128 deep"),
+        (images.archive("x", [images.tar({f"{n}{'/a' * 99}": "" for n in range(99)})]), "large"),
         (images.tar({"manifest.json": "[{}, {}]"}), "exactly one image"),
     ]:
         assert error in caller.job("true", save(tmp_path, content))["error"]

@@ -3,12 +3,16 @@
 import hashlib
 import importlib
 import json
+import os
+import signal
 import stat
+from pathlib import Path
 
 import pytest
 
-from lab import DEBIAN_ROOT, REPO
+from lab import DEBIAN_ROOT, REPO, wait_for
 from lab.jobs import Caller, paths, skipped
+from lab.leftovers import processes
 
 root = Caller()
 DEBIAN = f"--rootfs={DEBIAN_ROOT}"
@@ -106,12 +110,43 @@ def test_nothing_is_overwritten_or_written_through_a_link(tmp_path):
     assert (out / "new.txt").read_text() == "new\n"
 
 
+def test_what_reads_the_results_is_confined_to_them(tmp_path, audit):
+    def confined():
+        for pid, name in processes().items():
+            if (
+                name == "runmoat-collect"
+                and "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()
+            ):
+                return pid
+        return None
+
+    script = "yes | head -c 5000000 >out/a.txt; echo up; sleep 1000"
+    with root.popen("job", f"--out={tmp_path}", "sh", "-c", script) as job:
+        assert job.stdout.readline() == b"up\n"
+        job.send_signal(signal.SIGSTOP)  # The collector then waits for it, where it can be seen.
+        try:
+            root("kill", audit.wait("start")["id"], "KILL", check=True)
+            pid = wait_for(confined, "the collector")
+            status, seen = Path(f"/proc/{pid}/status").read_text(), os.listdir(f"/proc/{pid}/root")
+        finally:
+            job.send_signal(signal.SIGCONT)
+    assert "Uid:" + "\t65534" * 4 in status
+    assert "CapPrm:\t0000000000000004" in status
+    assert seen == tree(tmp_path) == ["a.txt"]
+
+
 def test_the_total_is_capped(profile, tmp_path, audit):
     caller = Caller(profile=profile(job={"total_size": 10}))
     result = caller.job("cd out; echo 12345 >a; echo 12345 >b; echo 123 >c", f"--out={tmp_path}")
     assert (paths(result), skipped(result)) == (["a", "c"], {"b": "total_size"})
     event = audit.wait("results", id=result["id"])
     assert (event["files"], event["bytes"], event["skipped"]) == (2, 10, 1)
+
+
+def test_refused_files_count_against_what_is_read(profile, tmp_path):
+    caller = Caller(profile=profile(job={"total_size": 10}))
+    result = caller.job("cd out; truncate -s 10 a b c d e", f"--out={tmp_path}")
+    assert list(skipped(result).values()) == ["type"] * 4 + ["total_size"]
 
 
 def test_a_million_files_stop_at_the_scratch_limit_and_are_counted(profile, tmp_path):

@@ -201,6 +201,7 @@ class TestWithoutRoot:
             ([{"ask": True}], "does not permit --ask"),
             ([{}, {"path": "../escape", "size": 0}], "cannot be an input's name"),
             ([{}, {"path": "/etc/escape", "size": 0}], "cannot be an input's name"),
+            ([{}, {"path": "a/" * 40 + "a", "size": 0}], "more than 32 deep"),
             ([{}, {"path": "a", "size": 1}, {"too": "long"}], "input a"),
         ],
     )

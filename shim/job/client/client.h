@@ -17,6 +17,7 @@ struct client {
 
     int socket, out, workdir, terminal;
     struct capture captures[2];
+    int output_error;
     struct json *accepted, *ending; /* the keeper's messages, or NULL */
     struct json *files, *skipped;
     uint64_t unlisted;

@@ -20,9 +20,12 @@ static bool move_output(struct client *client, int *pipe, int number)
         capture_add(&client->captures[number - 1], span_of(chunk, (size_t)n));
     for (ssize_t done = 0, written; !client->json && done < n; done += LARGER(written, 0)) {
         written = write(number, chunk + done, (size_t)(n - done));
+        int written_errno = errno;
         if (written < 0 &&
-            ((errno != EAGAIN && errno != EINTR) || fd_wait(number, POLLOUT, -1) < 0))
-            n = 0; /* the monitor counts the rest as lost */
+            ((errno != EAGAIN && errno != EINTR) || fd_wait(number, POLLOUT, -1) < 0)) {
+            client->output_error = -written_errno;
+            n = 0;
+        }
     }
     if (n == 0)
         fd_close(pipe);
@@ -80,7 +83,7 @@ static int move_all(struct client *client, int pipes[3], struct error *err)
 {
     BUFFER(pending);
     int r = 0;
-    while (r >= 0 && !client->ending) {
+    while (r >= 0 && !client->ending && client->output_error == 0) {
         struct pollfd waits[] = {
             { pipes[0] < 0 || pending.size > 0 ? pipes[0] : STDIN_FILENO,
               pending.size > 0 ? POLLOUT : POLLIN },
@@ -98,6 +101,10 @@ static int move_all(struct client *client, int pipes[3], struct error *err)
         if (waits[3].revents)
             r = hear_keeper(client, err);
     }
+    /* The monitor would discard the rest, and `job yes | head` would run to its time limit. */
+    if (r >= 0 && client->output_error < 0)
+        return fail_code(err, client->output_error,
+                         "ended the command, whose output cannot be written");
     /* All output was written before the ending was sent. */
     for (int number = 1; number <= 2; number++)
         while (pipes[number] >= 0 && move_output(client, &pipes[number], number))

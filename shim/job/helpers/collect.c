@@ -14,13 +14,14 @@
 #include "shim/job/wire.h"
 #include "shim/launcher/launcher.h"
 
+#define READ_FACTOR 4
 #define NO_ESCAPE (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS)
 
 struct walk {
     int socket;
     uint64_t file_size, total_size, files_max, depth;
     const char *const *types, *const *wanted;
-    uint64_t entries, files, bytes, listed, unlisted;
+    uint64_t entries, files, bytes, bytes_read, listed, unlisted;
     struct error *err;
 };
 
@@ -51,6 +52,9 @@ static const char *find_excess(const struct walk *walk, uint64_t size)
         return "too_large";
     if (walk->files == walk->files_max)
         return "too_many";
+    /* Files that turn out to be of the wrong type cost reading too. */
+    if (walk->bytes_read + size > READ_FACTOR * walk->total_size)
+        return "total_size";
     return size > walk->total_size - walk->bytes ? "total_size" : NULL;
 }
 
@@ -62,6 +66,7 @@ static int visit_file(struct walk *walk, int parent, const char *name, const cha
     BUFFER(content);
     if (find_excess(walk, size))
         return skip(walk, path, find_excess(walk, size), NULL);
+    walk->bytes_read += size;
     struct stat status;
     CLOSED int file = file_open(parent, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, NO_ESCAPE);
     if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode) ||

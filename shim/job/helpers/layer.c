@@ -15,7 +15,8 @@
 #define ENTRY_COST (4 * KIB) /* so that the size also bounds the number of files */
 
 enum {
-    LINKS_MAX = 4
+    LINKS_MAX = 4,
+    DEPTH_MAX = 128
 };
 
 static void close_archive(struct archive **archive)
@@ -130,6 +131,13 @@ struct pass {
     uint64_t *room;
 };
 
+static int charge(const struct pass *pass, uint64_t cost, struct error *err)
+{
+    if (__builtin_sub_overflow(*pass->room, cost, pass->room))
+        return fail(err, -EFBIG, "it is too large (an operator can raise job.image_size)");
+    return 0;
+}
+
 /* A whiteout hides only what lower layers have, so all of a layer's come before any of its files.
  */
 static int remove_hidden(const struct pass *pass, struct error *err)
@@ -140,8 +148,10 @@ static int remove_hidden(const struct pass *pass, struct error *err)
     struct stat status;
     int r = 0;
     uint64_t cost = (uint64_t)LARGER(archive_entry_size(pass->entry), 0) + ENTRY_COST;
-    if (__builtin_sub_overflow(*pass->room, cost, pass->room))
-        return fail(err, -EFBIG, "it is too large (an operator can raise job.image_size)");
+    if (path_depth(pass->path) > DEPTH_MAX)
+        return fail(err, -ELOOP, "%.200s is more than %d deep", pass->path, DEPTH_MAX);
+    if (charge(pass, cost, err) < 0)
+        return -EFBIG;
 
     if (text_is(hidden, ".wh..opq"))
         r = empty_directory(parent);
@@ -163,6 +173,11 @@ static int write_entry(const struct pass *pass, struct error *err)
     if (text_after(path_name(pass->path), ".wh.") || text_is(pass->path, "/") ||
         (!target && type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK))
         return 0;
+    /* libarchive makes the parents that are missing. */
+    struct stat status;
+    if (stat(path_parent(&arena, pass->path), &status) < 0 &&
+        charge(pass, path_depth(pass->path) * ENTRY_COST, err) < 0)
+        return -EFBIG;
     archive_entry_set_perm(entry, archive_entry_perm(entry) & (ACCESSPERMS | S_ISVTX));
     archive_entry_copy_pathname(entry, pass->path);
     if (target)

@@ -85,8 +85,10 @@ static int save_from_docker(struct image *image, struct error *err)
 
 static int fill_draft(struct image *image, const struct job_policy *policy, struct error *err)
 {
-    if (file_remove_tree(AT_FDCWD, DRAFT) < 0 || mkdir(DRAFT, 0700) < 0 ||
-        mkdir(DRAFT "/rootfs", 0755) < 0)
+    /* Through its links an archive can make a tree too deep to remove. It must not block others. */
+    if (file_remove_tree(AT_FDCWD, DRAFT) < 0)
+        rename(DRAFT, arena_printf(image->arena, DRAFT "-%08x", arc4random()));
+    if (mkdir(DRAFT, 0700) < 0 || mkdir(DRAFT "/rootfs", 0755) < 0)
         return fail_errno(err, "cannot make " DRAFT);
     int r = image->docker ? save_from_docker(image, err) : 0;
     if (r < 0)

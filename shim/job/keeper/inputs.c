@@ -14,6 +14,9 @@
 #include "shim/record.h"
 
 #define CONTENT_MAX MIB
+/* Of audit log for one sandbox's inputs. Past it, files are refused and stdin is only hashed. */
+#define RECORDS_MAX (64 * MIB)
+#define RECORD_OVERHEAD 256
 
 /* `content` is NULL unless the profile wants it. Data that is not text is kept by hash alone. */
 static void record_input(const struct site *site, const char *path, uint64_t size,
@@ -25,7 +28,11 @@ static void record_input(const struct site *site, const char *path, uint64_t siz
     json_add_string(fields, "path", path);
     json_add_uint(fields, "size", size);
     json_add_string(fields, "sha256", digest->text);
-    if (content && strlen(buffer_text(content)) == content->size) {
+    json_add_uint(fields, "caller_uid", site->caller);
+    _Atomic uint64_t *spent = &site->state.ledger->input_records;
+    bool room = *spent < RECORDS_MAX;
+    *spent += RECORD_OVERHEAD + (path ? strlen(path) : 0) + (content ? content->size : 0);
+    if (room && content && strlen(buffer_text(content)) == content->size) {
         json_add_string(fields, "content", secret_mask(&arena, buffer_text(content)));
         json_add_bool(fields, "content_cut", content->size < size);
     }
@@ -68,6 +75,11 @@ static int store(const struct site *site, int socket, const struct json *message
     const char *path = path_clean(message->arena, given);
     if (!given[0] || !text_is(path + 1, given) || strlen(given) >= PATH_MAX)
         return fail(err, -EINVAL, "\"%.200s\" cannot be an input's name", given);
+    if (path_depth(path) > JOB_DEPTH_MAX)
+        return fail(err, -EINVAL, "the input %.200s is more than %d deep", given, JOB_DEPTH_MAX);
+    if (site->state.ledger->input_records >= RECORDS_MAX)
+        return fail(err, -EDQUOT, "this sandbox's inputs have used their %s of the audit log",
+                    format_size(RECORDS_MAX).text);
     bool directory = json_get_bool(message, "directory");
     CLOSED int parent = rootfs_open_directory(
         site->inputs, directory ? path : path_parent(message->arena, path), err);

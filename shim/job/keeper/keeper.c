@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "shim/audit.h"
 #include "shim/control.h"
 #include "shim/job/keeper/call.h"
 #include "shim/job/keeper/session.h"
-#include "shim/record.h"
 
 enum {
     LINK = 3,
@@ -78,6 +78,18 @@ static int serve(struct site *site, const struct offer *offer, struct visit *vis
     return kind == ORDER_JOB ? run_job(site, visit, err) : session_run(site, visit, pool, err);
 }
 
+static void record_refused_caller(const struct site *site, const struct offer *offer,
+                                  const struct error *err)
+{
+    struct error ignored;
+    struct json *fields = json_new(site->arena, JSON_OBJECT);
+    json_add_string(fields, "profile", offer->profile->name);
+    json_add_string(fields, "error", err->text);
+    json_add_uint(fields, "caller_uid", site->caller);
+    if (audit_append(offer->call->audit_log, site->id, "refused", fields, &ignored) < 0)
+        return; /* the caller has the error, and nothing ran */
+}
+
 static void await_order(struct site *site, const struct offer *offer, bool from_pool)
 {
     struct arena *arena = offer->call->arena;
@@ -90,11 +102,12 @@ static void await_order(struct site *site, const struct offer *offer, bool from_
     int socket = from_pool ? fds.fds[0] : LINK;
     int r = visit_open(arena, socket, message, &visit, &err);
     if (r >= 0) {
+        site->caller = visit.uid;
         visit.workdir = fds.count > from_pool ? fds.fds[from_pool] : -1;
         r = serve(site, offer, &visit, from_pool ? LINK : -1, &err);
     }
     if (r < 0 && !(site->state.ledger && site->state.ledger->started))
-        record_refusal(offer->call->audit_log, site->id, offer->profile->name, &err);
+        record_refused_caller(site, offer, &err);
     if (r < 0)
         control_answer(socket, r, &err, NULL);
 }

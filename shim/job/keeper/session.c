@@ -22,7 +22,8 @@
 enum {
     SPARE_HANDLERS = 8, /* beyond limits.execs, so that `stop` and `get` still get through */
     ORDER_TIMEOUT_MS = 10000,
-    STOP_TIMEOUT_MS = 30000
+    STOP_TIMEOUT_MS = 30000,
+    HOST_SESSIONS_MAX = 256 /* a user may have many uids */
 };
 
 /* Shared with the handlers. */
@@ -70,6 +71,11 @@ static int open_socket(struct session *session, struct error *err)
                     "you have %" PRIu64 " sessions already (stop one; an operator can raise "
                     "job.sessions)",
                     site->profile.job.sessions);
+    size_t total = 0;
+    for (const char **name = socket_names(site->arena, SESSION_DIRECTORY, ""); *name; name++)
+        total++;
+    if (total >= HOST_SESSIONS_MAX)
+        return fail(err, -EAGAIN, "this host has %d sessions already", HOST_SESSIONS_MAX);
     session->listener = socket_listen(AT_FDCWD, session->path, SOCK_SEQPACKET | SOCK_NONBLOCK);
     if (session->listener < 0 || chmod(session->path, 0600) < 0 ||
         chown(session->path, session->owner, 0) < 0)

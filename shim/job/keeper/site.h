@@ -9,6 +9,7 @@ struct site {
     struct arena *arena;
     const char *id;
     bool pooled;
+    uid_t caller;
 
     /* The offer's profile, with the mounts that only a job gets. */
     struct profile profile;
