@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "shim/job/wire.h"
 
 static const char *const kinds[] = { "job", "session", "call", "stop", "status" };
 
@@ -93,4 +94,22 @@ int order_read(struct arena *arena, const struct json *message, struct order *re
             return fail(err, -EPROTO, "the request has a secret for no broker");
     *ret = order;
     return 0;
+}
+
+static bool is_same(const char *one, const char *other)
+{
+    return one == other || text_is(one, other);
+}
+
+int order_check_offered(const struct order *order, const struct json *status, struct error *err)
+{
+    const char *profile = json_get_string(status, "profile") ?: "";
+    const char *rootfs = json_get_string(status, "rootfs");
+    const char *image = json_get_string(status, "image");
+    if (text_is(order->profile, profile) && is_same(order->rootfs, rootfs) &&
+        is_same(order->image, image))
+        return 0;
+    const char *flag = rootfs ? " --rootfs " : " --image ", *root = rootfs ?: image;
+    return fail(err, NOT_OFFERED, "the pool %s offers --profile %s%s%s",
+                json_get_string(status, "name") ?: "", profile, root ? flag : "", root ?: "");
 }

@@ -36,3 +36,7 @@ MUST_CHECK int order_write(struct arena *arena, const struct order *order, struc
                            struct error *err);
 MUST_CHECK int order_read(struct arena *arena, const struct json *message, struct order *ret,
                           struct error *err);
+
+/* NOT_OFFERED unless a pool with that `status` has the order's profile and root. */
+MUST_CHECK int order_check_offered(const struct order *order, const struct json *status,
+                                   struct error *err);

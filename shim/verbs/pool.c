@@ -17,13 +17,13 @@ enum {
 
 static int print_status(const struct invocation *call, struct error *err)
 {
-    CLIENT(client, call, ORDER_STATUS);
+    struct json *status;
     struct json *result = json_new(call->arena, JSON_OBJECT);
     json_add_uint(result, "version", 1);
     struct json *pools = json_add_array(result, "pools");
     for (const char **name = socket_names(call->arena, POOL_DIRECTORY, ""); *name; name++)
-        if (client_offer(&client, path_from(call->arena, POOL_DIRECTORY, *name), err) == 0)
-            json_add_copy(pools, NULL, client.accepted);
+        if (client_ask_pool(call->arena, *name, &status, err) == 0)
+            json_add_copy(pools, NULL, status);
     return json_print(result, err);
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -217,3 +218,12 @@ class TestWithoutRoot:
                 assert "id" in answer
         assert error in answer["error"]
         assert Caller(ALICE).job("echo ok")["stdout"] == "ok\n"
+
+
+def test_a_pool_that_is_stuck_holds_up_no_caller_of_another():
+    with Pool(profile="agent", size=0) as stuck, Pool():
+        os.kill(stuck.daemon.pid, signal.SIGSTOP)
+        try:
+            assert Caller(ALICE).job("echo served")["stdout"] == "served\n"
+        finally:
+            os.kill(stuck.daemon.pid, signal.SIGCONT)

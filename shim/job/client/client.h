@@ -49,6 +49,9 @@ MUST_CHECK int client_name_root(struct arena *arena, const char **rootfs, const 
 MUST_CHECK int client_connect(struct client *client, struct error *err);
 /* The same, by whoever listens at `path`. -ECONNREFUSED if nobody does, or not for us. */
 MUST_CHECK int client_offer(struct client *client, const char *path, struct error *err);
+/* What a pool offers, and how full it is. Gives up on one that does not answer. */
+MUST_CHECK int client_ask_pool(struct arena *arena, const char *name, struct json **ret,
+                               struct error *err);
 
 /* upload.c, streams.c and download.c: the steps that follow. */
 MUST_CHECK int client_upload(struct client *client, struct error *err);

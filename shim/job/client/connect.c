@@ -1,5 +1,6 @@
 /* Finding who will take an order. */
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -8,6 +9,10 @@
 #include "base/text.h"
 #include "shim/job/client/client.h"
 #include "shim/job/keeper/keeper.h"
+
+enum {
+    STATUS_TIMEOUT_MS = 10000
+};
 
 static int place_order(struct client *client, struct error *err)
 {
@@ -31,6 +36,21 @@ int client_offer(struct client *client, const char *path, struct error *err)
         return fail(err, -ECONNREFUSED, "cannot reach %s: %s", path,
                     error_describe(client->socket));
     return place_order(client, err);
+}
+
+int client_ask_pool(struct arena *arena, const char *name, struct json **ret, struct error *err)
+{
+    const char *path = path_from(arena, POOL_DIRECTORY, name);
+    struct json *question;
+    CLOSED int socket = socket_connect(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
+    if (socket < 0)
+        return fail_code(err, socket, "cannot reach %s", path);
+    int r = order_write(arena, &(struct order){ .kind = ORDER_STATUS }, &question, err);
+    if (r >= 0)
+        r = wire_send(socket, question, NULL, err);
+    if (r >= 0 && fd_wait(socket, POLLIN, STATUS_TIMEOUT_MS) <= 0)
+        return fail(err, -ETIMEDOUT, "the pool %s does not answer", name);
+    return r < 0 ? r : wire_receive(arena, socket, ret, NULL, err);
 }
 
 static int use_own_keeper(struct client *client, struct error *err)
@@ -60,9 +80,15 @@ static int use_pool(struct client *client, struct error *err)
 {
     BUFFER(answers);
     for (const char **name = socket_names(client->arena, POOL_DIRECTORY, ""); *name; name++) {
-        int r = client_offer(client, path_from(client->arena, POOL_DIRECTORY, *name), err);
-        if (r != NOT_OFFERED && r != -ECONNREFUSED)
-            return r;
+        /* Asked first, so that a pool that is stuck holds nobody up, and only the right one is sent
+         * the order with its secrets. */
+        struct json *status;
+        if (client_ask_pool(client->arena, *name, &status, err) >= 0 &&
+            order_check_offered(&client->order, status, err) == 0) {
+            int r = client_offer(client, path_from(client->arena, POOL_DIRECTORY, *name), err);
+            if (r != NOT_OFFERED && r != -ECONNREFUSED)
+                return r;
+        }
         buffer_printf(&answers, "; %s", err->text);
     }
     return fail(err, NOT_OFFERED,

@@ -70,7 +70,7 @@ static void on_stock_changed(void *context, const char *failure)
     lobby_advance(&pool->lobby);
 }
 
-static int send_status(const struct pool *pool, struct arena *arena, int socket, struct error *err)
+static struct json *describe(const struct pool *pool, struct arena *arena)
 {
     struct json *status = json_new(arena, JSON_OBJECT);
     json_add_string(status, "name", pool->settings->name);
@@ -81,27 +81,7 @@ static int send_status(const struct pool *pool, struct arena *arena, int socket,
     json_add_uint(status, "ready", pool->stock.counts[SLOT_READY]);
     json_add_uint(status, "running", pool->stock.counts[SLOT_BUSY]);
     json_add_uint(status, "waiting", pool->lobby.count - 1);
-    return wire_send(socket, status, NULL, err);
-}
-
-static bool is_same(const char *one, const char *other)
-{
-    return one == other || text_is(one, other);
-}
-
-static int check_offered(const struct pool *pool, const struct order *order, struct error *err)
-{
-    const struct pool_settings *settings = pool->settings;
-    if (is_same(order->profile, pool->call->profile) && is_same(order->rootfs, settings->rootfs) &&
-        is_same(order->image, settings->image))
-        return 0;
-    const char *root = settings->rootfs ?: settings->image;
-    return fail(err, NOT_OFFERED, "the pool %s offers --profile %s%s%s", settings->name,
-                pool->call->profile,
-                !root              ? ""
-                : settings->rootfs ? " --rootfs "
-                                   : " --image ",
-                root ?: "");
+    return status;
 }
 
 static int screen(void *context, struct arrival *arrival, const struct json *message,
@@ -112,10 +92,11 @@ static int screen(void *context, struct arrival *arrival, const struct json *mes
     int r = order_read(message->arena, message, &order, err);
     if (r < 0)
         return r;
+    const struct json *status = describe(pool, message->arena);
     if (order.kind == ORDER_STATUS)
-        return send_status(pool, message->arena, arrival->fds.fds[0], err);
+        return wire_send(arrival->fds.fds[0], status, NULL, err);
     arrival->may_park = order.kind == ORDER_JOB && !order.workdir;
-    r = check_offered(pool, &order, err);
+    r = order_check_offered(&order, status, err);
     return r < 0 ? r : 1;
 }
 
