@@ -93,10 +93,15 @@ def test_killing_a_process_of_the_sandbox(bundle, audit, leftovers, reached, vic
     if stage == "created":
         box("start", box.id)
 
-    box.wait_until_stopped()
+    def ended():
+        """A start that fails removes the container."""
+        state = box("state", box.id)
+        return '"stopped"' in state.stdout or "does not exist" in state.stderr
+
+    wait_for(ended, "the container to stop")
     wait_for(lambda: not kernel_pids(box.id), "the sandbox to end")
     assert not reached()
-    box("delete", box.id, check=True)
+    box("delete", "--force", box.id, check=True)
     box.remove()
     leftovers.check()
     assert_one_end_for_each_start(audit, box.id)
