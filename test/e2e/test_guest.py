@@ -2,10 +2,19 @@
 
 import re
 
+from lab import REPO
+
+
+def marked_files():
+    """The others may import what the guest lacks, and merely collecting them is slow there."""
+    tests = REPO / "test"
+    found = (path for path in tests.glob("e2e/**/test_*.py") if path.name != "test_guest.py")
+    return sorted(path.relative_to(tests) for path in found if "mark.guest" in path.read_text())
+
 
 def test_docker_on_systemd_and_cgroup_v2(guest):
     assert guest.output("stat", "-fc", "%T", "/sys/fs/cgroup") == "cgroup2fs"
-    result = guest.pytest("-m", "guest", "-v", "--durations=5", timeout=1200)
+    result = guest.pytest("-m", "guest", "-v", "--durations=5", *marked_files(), timeout=1200)
     print(result.stdout, result.stderr)
     assert result.returncode == 0
     assert re.search(r"\d+ passed", result.stdout)
