@@ -151,9 +151,14 @@ def _remove_containers(request):
 
 @pytest.fixture
 def profile():
-    before = set(profiles.DIRECTORY.glob("*"))
+    """Names are reused, so a file that the test rewrote goes too: it may be broken on purpose."""
+
+    def files():
+        return {(path, path.lstat().st_ctime_ns) for path in profiles.DIRECTORY.glob("*")}
+
+    before = files()
     yield profiles.write
-    for path in set(profiles.DIRECTORY.glob("*")) - before:
+    for path, _ in files() - before:
         path.unlink()
 
 

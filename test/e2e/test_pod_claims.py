@@ -29,7 +29,7 @@ def test_a_docker_container_cannot_join_another(docker):
     def claiming(runtime):
         target = docker.start("bb", "sleep", "1000", runtime=runtime)
         flags = [f"--annotation={CRI_TYPE}=container", f"--annotation={CRI_SANDBOX}={target}"]
-        joiner = docker.create(*flags, "bb", "sleep", "1000", runtime=runtime)
+        joiner = docker.create(*flags, "--network=none", "bb", "sleep", "1000", runtime=runtime)
         started = docker("start", joiner).returncode == 0
         return started, len(kernel_pids(joiner))
 
