@@ -15,8 +15,8 @@ from lab.leftovers import processes
 
 
 @contextmanager
-def bare(root, *command):
-    """With the default profile's limits. It has no network, which is runsc at its quickest."""
+def bare(root, *command, network=False):
+    """With the default profile's limits. With no network, runsc is at its quickest."""
     config = spec(*command)
     config["root"] = {"path": str(root)}
     config["linux"]["resources"] = {
@@ -25,8 +25,9 @@ def bare(root, *command):
     }
     with tempfile.TemporaryDirectory(dir="/var/tmp") as bundle:
         Path(bundle, "config.json").write_text(json.dumps(config))
-        flags = [f"--root={bundle}/state", "--network=none", f"--overlay2=root:dir={bundle}"]
-        yield lambda: output("runsc", *flags, "run", f"--bundle={bundle}", secrets.token_hex(6))
+        runsc = ["bare-runsc"] if network else ["runsc", "--network=none"]
+        flags = [f"--root={bundle}/state", f"--overlay2=root:dir={bundle}"]
+        yield lambda: output(*runsc, *flags, "run", f"--bundle={bundle}", secrets.token_hex(6))
 
 
 def job(root, *command):
@@ -47,6 +48,12 @@ def settled(function, settle=lambda: wait_for(lambda: not processes())):
 @row("job true, cold", rounds=31, at_most=1.10)
 def cold(_):
     with bare(BUSYBOX_ROOT, "true") as runsc:
+        yield {"runmoat": settled(job(BUSYBOX_ROOT, "true")), "runsc": timed(runsc)}
+
+
+@row("job true, cold, against runsc with its default network", rounds=31, at_most=1.10)
+def cold_with_network(_):
+    with bare(BUSYBOX_ROOT, "true", network=True) as runsc:
         yield {"runmoat": settled(job(BUSYBOX_ROOT, "true")), "runsc": timed(runsc)}
 
 
