@@ -3,7 +3,6 @@
 import pytest
 
 from lab.bundle import CRI_SANDBOX, CRI_TYPE
-from lab.sandbox import kernel_pids
 
 
 def test_a_container_joins_a_pod_of_its_own_profile(bundle):
@@ -26,12 +25,10 @@ def test_a_false_claim_is_refused(bundle, claim):
 
 @pytest.mark.docker("28")
 def test_a_docker_container_cannot_join_another(docker):
-    def claiming(runtime):
-        target = docker.start("bb", "sleep", "1000", runtime=runtime)
-        flags = [f"--annotation={CRI_TYPE}=container", f"--annotation={CRI_SANDBOX}={target}"]
-        joiner = docker.create(*flags, "--network=none", "bb", "sleep", "1000", runtime=runtime)
-        started = docker("start", joiner).returncode == 0
-        return started, len(kernel_pids(joiner))
-
-    assert claiming("runsc") == (True, 0)
-    assert claiming("runmoat") == (False, 0)
+    target = docker.start("bb", "sleep", "1000")
+    claim = [f"--annotation={CRI_TYPE}=container", f"--annotation={CRI_SANDBOX}={target}"]
+    assert docker.run(*claim, "bb", "echo", "ran", runtime="runc").stdout == "ran\n"
+    result = docker.run(*claim, "bb", "echo", "ran")
+    assert (result.returncode, result.stdout) == (125, "")
+    assert CRI_TYPE in result.stderr
+    assert target.state["Running"]
