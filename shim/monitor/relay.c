@@ -71,6 +71,7 @@ int relay_open(struct relay *relay, struct error *err)
 int relay_start(struct relay *relay, sd_event *event, struct error *err)
 {
     relay_resize(relay);
+    fcntl(STDOUT_FILENO, F_SETPIPE_SZ, PIPE_SIZE); /* as in relay_open, if it is a pipe */
     for (int i = 0; i < 3; i++)
         fd_close(&relay->guest[i]);
 

@@ -117,7 +117,7 @@ TEST(what_others_drew_counts_against_the_shared_limit)
 TEST(a_flood_past_the_limit_never_waits_for_the_reader)
 {
     static const char block[32768];
-    const uint64_t blocks = 400, limit = 3 * sizeof(block) - 1; /* more than the pipe holds */
+    const uint64_t blocks = 400, limit = 33 * sizeof(block) - 1; /* more than the pipe holds */
     struct rig rig = { 0 };
     rig_start(&rig, limit, limit);
     for (uint64_t i = 0; i < blocks; i++)
