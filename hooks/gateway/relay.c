@@ -8,7 +8,7 @@
 #include "base/units.h"
 
 enum {
-    PIPE_SIZE = 256 * 1024
+    PIPE_SIZE = 1024 * 1024
 };
 /* How long the other direction may be silent after one has ended, or failed. */
 #define HALF_CLOSED_PATIENCE (600 * USEC_PER_SEC)
