@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -101,6 +102,14 @@ int cgroup_enter(const struct cgroup *cgroup, struct error *err)
             return fail_code(err, r, "cannot join the cgroup through %s", path);
     }
     return 0;
+}
+
+void cgroup_mute_joining(const struct cgroup *cgroup)
+{
+    ARENA(arena);
+    for (const char **hierarchy = cgroup_hierarchies(&arena); *hierarchy; hierarchy++)
+        mount("/dev/null", arena_printf(&arena, "%s%s/cgroup.procs", *hierarchy, cgroup->path),
+              NULL, MS_BIND, NULL);
 }
 
 int cgroup_remove(const struct cgroup *cgroup, struct error *err)

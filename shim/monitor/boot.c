@@ -61,6 +61,7 @@ static int launch_runsc(struct sandbox *sandbox, struct error *err)
         if (sandbox->console < 0)
             return fail_code(err, sandbox->console, "cannot make a console socket");
     }
+    monitor->runsc.entered = &state->cgroup;
     return runsc_create(&monitor->runsc, stage_path(state->arena, state->id, ""),
                         monitor->relay.guest, monitor->relay.terminal ? CONSOLE_SOCKET : NULL,
                         &sandbox->boot, err);

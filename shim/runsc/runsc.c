@@ -31,6 +31,7 @@ struct command {
     const int *input;         /* becomes descriptor 4 */
     bool terminal;
     bool hide_sysctls;
+    const struct cgroup *entered;
 };
 
 static int prepare(void *context)
@@ -42,6 +43,9 @@ static int prepare(void *context)
         return r;
     if (command->terminal && (setsid() < 0 || ioctl(command->stdio[0], TIOCSCTTY, 0) < 0))
         return negative_errno();
+    /* runsc must be given the cgroup, to size the guest from it, and then joins it twice. */
+    if (command->entered && unshare(CLONE_NEWNS) == 0)
+        cgroup_mute_joining(command->entered);
     /* Older releases take a namespace with net.core sysctls for the host's, and since Linux 6.11
      * every namespace has them. This one is the inner namespace, which we made. */
     if (command->hide_sysctls &&
@@ -174,7 +178,8 @@ int runsc_create(const struct runsc *runsc, const char *bundle, const int stdio[
         console_socket ? arena_printf(&arena, "--console-socket=%s", console_socket) : NULL,
         NULL,
     };
-    const struct command command = { words, .stdio = runsc->member ? NULL : stdio };
+    const struct command command = { words, .stdio = runsc->member ? NULL : stdio,
+                                     .entered = runsc->entered };
     return launch(runsc, &command, ret, err);
 }
 
