@@ -5,12 +5,12 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from lab import BUSYBOX_ROOT, DEBIAN_ROOT, OLD_RUNSC, wait_for
-from lab.jobs import ALICE, BOB, BUSYBOX, STRANGER, Caller, Pool, home, paths, skipped
+from lab.jobs import ALICE, BOB, BUSYBOX, STRANGER, Caller, Pool, group, home, paths, skipped
 
 root = Caller()
 
@@ -118,12 +118,24 @@ def test_callers_wait_for_a_full_pool_but_not_for_anothers():
         assert second.communicate()[0] == b"second\n"
 
 
+@contextmanager
+def acting_as(user):
+    os.setegid(group())
+    os.seteuid(user)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+
+
 def test_one_users_connections_are_limited():
     with Pool(size=0) as pool, ExitStack() as stack:
-        for _ in range(256):
-            connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-            connection.connect(str(pool.socket))
-        assert "256 of your calls are waiting" in root.job("true")["error"]
+        with acting_as(BOB):
+            for _ in range(256):
+                connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+                stack.enter_context(connection).connect(str(pool.socket))
+        assert "256 of your calls are waiting" in Caller(BOB).job("true")["error"]
         assert Caller(ALICE).job("true")["reason"] == "exited"
 
 
