@@ -88,6 +88,14 @@ static int on_status_left(UNUSED sd_event_source *source,
     return 0;
 }
 
+/* A workload can run out of memory, or on a busy host of time, before `runsc start` has returned.
+ * That kills runsc, but it is the workload's end and not a failure to start. */
+static bool hit_a_limit(const struct monitor *monitor)
+{
+    return *monitor->reason == REASON_TIMEOUT ||
+           cgroup_read_usage(&monitor->state->cgroup).oom_kills > 0;
+}
+
 static int start(struct sandbox *sandbox, struct error *err)
 {
     struct monitor *monitor = &sandbox->monitor;
@@ -106,10 +114,8 @@ static int start(struct sandbox *sandbox, struct error *err)
         r = record_start(monitor->state, plan, err);
     if (r == 0 && !sandbox->parked)
         r = guard_time(monitor, err);
-    /* A workload can run out of memory before runsc has returned. It did start, and ends as such.
-     */
     if (r == 0 && (r = runsc_start(&monitor->runsc, NULL, err)) < 0 && !sandbox->parked &&
-        cgroup_read_usage(&monitor->state->cgroup).oom_kills > 0)
+        hit_a_limit(monitor))
         r = 0;
     return r < 0 ? r : relay_start(&monitor->relay, monitor->event, err);
 }

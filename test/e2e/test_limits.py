@@ -96,3 +96,14 @@ def test_annotations_lower_the_clock_and_the_cap_but_cannot_raise_them(docker):
     tight = {"limits": {"time": "2s", "output": "2KiB"}}
     result = docker.sh("seq 9999; sleep 1000", *asked, profile=tight)
     assert (result.returncode, len(result.stdout)) == (124, 2048)
+
+
+def test_a_clock_that_runs_out_while_runsc_is_still_starting_is_a_time_out(bundle, tmp_path):
+    slow = tmp_path / "runsc"
+    slow.write_text(
+        '#!/bin/sh\ncase " $* " in *" start "*) sleep 100 ;; esac\nexec /usr/local/bin/runsc "$@"\n'
+    )
+    slow.chmod(0o755)
+    box = bundle("true", flags=["--runsc", slow], profile={"limits": {"time": "1s"}})
+    result = box.run()
+    assert result.returncode == 124, result.stderr
