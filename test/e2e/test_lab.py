@@ -2,6 +2,8 @@
 
 import pytest
 
+from lab import wait_for
+
 
 def test_docker_is_the_version_named(docker):
     assert docker.output("version", "-f", "{{.Server.Version}}").startswith(docker.version)
@@ -27,6 +29,9 @@ def test_bundles_run_under_runc(bundle):
 
 
 def test_the_node_runs_the_containerd_named(kube):
-    assert f"containerd://{kube.version}" in kube.output("get", "node", "-o", "wide")
+    wait_for(
+        lambda: f"containerd://{kube.version}" in kube.output("get", "node", "-o", "wide"),
+        "kubelet to report it",
+    )
     pod = kube.pod("exit 3", runtime="runc")
     assert pod.wait()["exitCode"] == 3
