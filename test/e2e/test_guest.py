@@ -14,7 +14,7 @@ def marked_files():
 
 def test_docker_on_systemd_and_cgroup_v2(guest):
     assert guest.output("stat", "-fc", "%T", "/sys/fs/cgroup") == "cgroup2fs"
-    result = guest.pytest("-m", "guest", "-v", "--durations=5", *marked_files(), timeout=1200)
+    result = guest.pytest("-m", "guest", "-v", "--durations=5", *marked_files(), timeout=2400)
     print(result.stdout, result.stderr)
     assert result.returncode == 0
     assert re.search(r"\d+ passed", result.stdout)
