@@ -10,13 +10,20 @@ enum {
 };
 
 static struct ledger *backstop_ledger;
+static volatile sig_atomic_t backstop_fired;
 
 /* The clock holds even if the loop is stuck, in a write to a hung disk for example. */
 static void on_backstop(UNUSED int number)
 {
     uint32_t none = REASON_NONE;
     atomic_compare_exchange_strong(&backstop_ledger->reason, &none, REASON_TIMEOUT);
+    backstop_fired = true;
     kill(-1, SIGKILL);
+}
+
+bool guard_killed_everything(void)
+{
+    return backstop_fired;
 }
 
 static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)

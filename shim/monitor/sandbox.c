@@ -4,6 +4,7 @@
  * it is the sandbox's parent, so it gets the exit status of even the quickest workload. */
 #include <signal.h>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "shim/container/container.h"
 #include "shim/control.h"
@@ -16,6 +17,8 @@
 
 static void report_audit(void *context, const char *event, const struct json *fields)
 {
+    if (guard_killed_everything() && text_is(event, "gateway_lost"))
+        return;
     record_event(((struct monitor *)context)->state, event, fields);
     tenant_note_event(&((struct sandbox *)context)->server, fields);
 }
@@ -28,6 +31,8 @@ static void report_question(void *context, const char *destination)
 static void report_notice(void *context, const char *text)
 {
     struct sandbox *sandbox = context;
+    if (guard_killed_everything())
+        return;
     monitor_notice(&sandbox->monitor, "%s", text);
     server_broadcast(&sandbox->server, text);
 }

@@ -107,3 +107,5 @@ def test_a_clock_that_runs_out_while_runsc_is_still_starting_is_a_time_out(bundl
     box = bundle("true", flags=["--runsc", slow], profile={"limits": {"time": "1s"}})
     result = box.run()
     assert result.returncode == 124, result.stderr
+    assert "time limit" in result.stderr
+    assert "gateway" not in result.stderr
