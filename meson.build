@@ -68,29 +68,27 @@ subdir('shim')
 
 # Side by side, since an uninstalled runmoat looks for its helpers next to itself.
 runmoat = executable('runmoat', 'shim/main.c', dependencies: shim, install: true)
+# These run in any image, so they are static, which the sanitizers cannot be.
+in_any_image = {
+    'include_directories': top,
+    'c_args': '-fno-sanitize=all',
+    'link_args': ['-static-pie', '-fno-sanitize=all'],
+    'override_options': ['b_sanitize=none', 'b_pie=false'],
+    'install': true,
+    'install_dir': libexecdir,
+}
 executable(
     'runmoat-launcher',
     'shim/launcher/await.c',
     'shim/launcher/end.c',
     'shim/launcher/init.c',
     'shim/launcher/main.c',
-    include_directories: top,
-    # It runs in any image, so it is static, which the sanitizers cannot be.
-    c_args: '-fno-sanitize=all',
-    link_args: ['-static-pie', '-fno-sanitize=all'],
-    override_options: ['b_sanitize=none', 'b_pie=false'],
-    install: true,
-    install_dir: libexecdir,
+    kwargs: in_any_image,
 )
 executable(
     'runmoat-probe',
     probe_main,
-    include_directories: top,
-    c_args: '-fno-sanitize=all',
-    link_args: ['-static-pie', '-fno-sanitize=all'],
-    override_options: ['b_sanitize=none', 'b_pie=false'],
-    install: true,
-    install_dir: libexecdir,
+    kwargs: in_any_image,
 )
 executable(
     'runmoat-gateway',

@@ -49,6 +49,12 @@ int fd_read_all(int fd, size_t limit, struct buffer *out)
     }
 }
 
+void fd_read_back(int fd, size_t limit, struct buffer *out)
+{
+    if (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, limit, out) < 0)
+        return; /* what there is will do */
+}
+
 int fd_set_nonblocking(int fd)
 {
     int flags = fcntl(fd, F_GETFL);

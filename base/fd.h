@@ -27,6 +27,8 @@ struct fd_path fd_path(int fd);
 int fd_write_all(int fd, const void *data, size_t size);
 /* Appends everything up to end-of-file, or gives -EFBIG after `limit` bytes. */
 MUST_CHECK int fd_read_all(int fd, size_t limit, struct buffer *out);
+/* Appends what can be read of the first `limit` bytes that a program wrote to a file. */
+void fd_read_back(int fd, size_t limit, struct buffer *out);
 MUST_CHECK int fd_set_nonblocking(int fd);
 /* Waits for poll `events`: 1 if one came, 0 after `timeout_ms` (-1 waits for ever). */
 int fd_wait(int fd, short events, int timeout_ms);

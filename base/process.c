@@ -101,12 +101,6 @@ int process_wait(pid_t pid, int timeout_ms)
     return late ? -ETIMEDOUT : process_shell_status(status);
 }
 
-static void read_back(int fd, size_t limit, struct buffer *out)
-{
-    if (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, limit, out) < 0)
-        return; /* the start is enough */
-}
-
 int process_run(const struct spawn *spawn, int timeout_ms, struct buffer *output, struct error *err)
 {
     const char *name = path_name(spawn->path ? spawn->path : spawn->argv[0]);
@@ -126,14 +120,14 @@ int process_run(const struct spawn *spawn, int timeout_ms, struct buffer *output
     if (status < 0)
         return fail_code(err, status, "%s did not finish", name);
     if (output)
-        read_back(out, MIB, output);
+        fd_read_back(out, MIB, output);
     if (status == 0)
         return 0;
 
     BUFFER(printed);
-    read_back(errors, 2 * KIB, &printed);
+    fd_read_back(errors, 2 * KIB, &printed);
     if (printed.size == 0)
-        read_back(out, 2 * KIB, &printed);
+        fd_read_back(out, 2 * KIB, &printed);
     struct span text = span_trim(span_of(printed.data, printed.size));
     return fail(err, -EIO, "%s exited with status %d%s%.*s", name, status,
                 text.size > 0 ? ": " : "", (int)text.size, text.data);

@@ -28,6 +28,14 @@ void control_answer(int socket, int result, const struct error *err, const struc
     message_send(socket, answer, fds);
 }
 
+int control_result(const struct json *answer, struct error *err)
+{
+    if (!json_get_string(answer, "error"))
+        return 0;
+    int r = -(int)LARGER(json_get_uint(answer, "code", EIO) % 4096, 1);
+    return fail(err, r, "%s", json_get_string(answer, "error"));
+}
+
 int control_await(int socket, struct fd_list *ret_fds, struct error *err)
 {
     ARENA(arena);
@@ -37,10 +45,7 @@ int control_await(int socket, struct fd_list *ret_fds, struct error *err)
     int r = message_receive(&arena, socket, &answer, ret_fds);
     if (r < 0)
         return fail(err, -EPIPE, "the container's monitor has ended");
-    if (!json_get_string(answer, "error"))
-        return 0;
-    r = -(int)LARGER(json_get_uint(answer, "code", EIO) % 4096, 1);
-    return fail(err, r, "%s", json_get_string(answer, "error"));
+    return control_result(answer, err);
 }
 
 int control_open(const struct state *state, const struct json *request, const struct fd_list *fds,

@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "shim/control.h"
 
 static int fail_link(int code, struct error *err)
 {
@@ -49,10 +50,7 @@ int wire_receive(struct arena *arena, int socket, struct json **ret, struct fd_l
     int r = message_receive(arena, socket, ret, ret_fds);
     if (r < 0)
         return fail_link(r, err);
-    if (!json_get_string(*ret, "error"))
-        return 0;
-    r = -(int)LARGER(json_get_uint(*ret, "code", EIO) % 4096, 1);
-    return fail(err, r, "%s", json_get_string(*ret, "error"));
+    return control_result(*ret, err);
 }
 
 int wire_send_bytes(int socket, struct span bytes, struct error *err)

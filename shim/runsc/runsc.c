@@ -113,17 +113,11 @@ void runsc_task_close(struct runsc_task *task)
     task->pid = 0;
 }
 
-static void read_back(int fd, struct buffer *out)
-{
-    if (fd >= 0 && (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, MIB, out) < 0))
-        return; /* what there is will do */
-}
-
 /* The first error is the cause. Later ones only say that the sandbox went away. */
 static const char *first_error(struct arena *arena, int log)
 {
     BUFFER(text);
-    read_back(log, &text);
+    fd_read_back(log, MIB, &text);
     struct span rest = span_of(text.data, text.size), piece;
     /* The entries are not always on lines of their own. */
     for (const uint8_t *start = rest.data; span_take_until(&rest, '}', &piece);) {
@@ -163,7 +157,7 @@ static int run(const struct runsc *runsc, const struct command *command, struct 
     if (r == 0)
         r = runsc_await(&task, err);
     if (output)
-        read_back(task.output, output);
+        fd_read_back(task.output, MIB, output);
     return r;
 }
 
@@ -245,7 +239,7 @@ int runsc_waited_status(const struct runsc_task *task, struct error *err)
     ARENA(arena);
     BUFFER(text);
     struct json *result = NULL;
-    read_back(task->output, &text);
+    fd_read_back(task->output, MIB, &text);
     if (json_parse(&arena, span_of(text.data, text.size), &result, err) < 0 ||
         json_get_uint(result, "exitStatus", 256) > 255)
         return fail(err, -EIO, "runsc wait gave no exit status");
