@@ -7,13 +7,17 @@
  *     client                             keeper
  *     an order (shim/job/order.h)  ->
  *                                  <-    {"id", "pooled"}
- *     {"path", "size"}, its bytes  ->    any number of times
+ *     {"path", "size"}, its bytes  ->    (for each input)
  *     {"go"}                       ->
- *                                  <-    {"text"} with stdin, stdout and stderr, if there is a
- * command
- *     {"allow"}                    <->   {"ask"}, any number of times
+ *   if there is a command:
+ *                                  <-    {"text"} with stdin, stdout and stderr
+ *                                  <-    {"ask"}, any number of times
+ *     {"allow"}, for each          ->
  *                                  <-    {"reason", "exit_code", ...}
+ *   if results are wanted:
  *                                  <-    {"path", "size", "type"}, its bytes; {"path", "skipped"}
+ *                                  <-    {"unlisted"}, after all of those
+ *   always:
  *                                  <-    {"done"}
  *
  * In place of any of its messages the keeper may send {"error", "code"}, which ends the talk. */
