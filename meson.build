@@ -113,9 +113,8 @@ executable(
 )
 executable(
     'runmoat-unpack',
-    'shim/job/helpers/layer.c',
     'shim/job/helpers/unpack_main.c',
-    dependencies: [job_helpers, dependency('libarchive')],
+    dependencies: [job_helpers, unpacker],
     install: true,
     install_dir: libexecdir,
 )

@@ -92,3 +92,15 @@ job_helpers = declare_dependency(
     ),
     dependencies: [shim, libseccomp],
 )
+
+unpacker_needs = [base, dependency('libarchive')]
+unpacker = declare_dependency(
+    link_with: static_library(
+        'unpacker',
+        'job/helpers/layer.c',
+        'job/helpers/member.c',
+        'job/helpers/unpack.c',
+        dependencies: unpacker_needs,
+    ),
+    dependencies: unpacker_needs,
+)

@@ -65,6 +65,14 @@ def test_layers_are_applied_in_order_and_cached(base, tmp_path):
     assert root.job(script, flag)["stdout"] == expected.replace("image", "oci")
 
 
+def test_a_directory_replaces_a_link_and_leaves_its_target_alone(base, tmp_path):
+    lower = {"real/kept": "", "one": images.symlink("real"), "two": images.symlink("real")}
+    upper = {"one": images.directory(0o755), "one/.wh..wh..opq": "", "one/a": ""}
+    upper |= {"two": images.directory(0o755), "two/b": ""}
+    flag = save(tmp_path, images.archive("x", [base, images.tar(lower), images.tar(upper)]))
+    assert root.job("cd /; echo real/* one/* two/*", flag)["stdout"] == "real/kept one/a two/b\n"
+
+
 def test_an_archive_writes_nothing_outside_its_root(base, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
@@ -99,6 +107,7 @@ def test_a_bad_archive_is_an_error_and_is_not_cached(base, tmp_path, profile):
         (images.archive("x", [images.tar({"a/" * 200 + "a": ""})]), "more than 128 deep"),
         (images.archive("x", [images.tar({f"{n}{'/a' * 99}": "" for n in range(99)})]), "large"),
         (images.tar({"manifest.json": "[{}, {}]"}), "exactly one image"),
+        (images.tar({"manifest.json": "[{}]" + " " * (4 << 20)}), "larger than 4MiB"),
     ]:
         assert error in caller.job("true", save(tmp_path, content))["error"]
     assert set(CACHE.glob("*")) == before

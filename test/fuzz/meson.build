@@ -7,6 +7,7 @@ fuzz_targets = {
     'resolver_files': gateway_parsers,
     'tls_hello': gateway_parsers,
     'job': shim,
+    'unpack': unpacker,
     'audit_event': shim,
     'engine_config': shim,
     'json': base,

@@ -1,80 +1,78 @@
-/* runmoat-unpack: its root is the new image's, and its stdin is an archive as `docker save` writes
- * it, or an OCI image layout. */
-#include <string.h>
+/* runmoat-unpack: its root is the new image's, so no link leads out, and its stdin is the archive.
+ */
+#include <dirent.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "shim/job/helpers/confine.h"
-#include "shim/job/helpers/layer.h"
+#include "shim/job/helpers/unpack.h"
 
-enum {
-    LAYERS_MAX = 256,
-    INDEXES_MAX = 4
-};
-
-struct manifest {
-    const char *config;
-    struct json *layers; /* their names in the archive */
-};
-
-static const char *blob_name(struct arena *arena, const struct json *descriptor)
+static mode_t type_of(UNUSED void *context, const char *path, bool follow)
 {
-    const char *digest = json_get_string(descriptor, "digest") ?: "";
-    return arena_printf(arena, "blobs/sha256/%s", text_after(digest, "sha256:") ?: "");
+    struct stat status;
+    return (follow ? stat : lstat)(path, &status) < 0 ? 0 : status.st_mode & S_IFMT;
 }
 
-static int read_oci_manifest(struct arena *arena, struct manifest *ret, struct error *err)
+static int empty_directory(const char *path)
 {
-    struct json *node = NULL;
-    int r = member_read_json(arena, STDIN_FILENO, "index.json", &node, err);
-    if (r == -ENOENT)
-        return fail(err, r,
-                    "it has no manifest.json or index.json (for a root's files, unpack "
-                    "them and use --rootfs)");
-    for (int step = 0; r >= 0 && step < INDEXES_MAX && json_get(node, "manifests"); step++) {
-        if (json_get(node, "manifests")->count != 1)
-            return fail(err, -EINVAL, "it must hold exactly one image, for one platform");
-        const char *name = blob_name(arena, json_first(json_get(node, "manifests")));
-        r = member_read_json(arena, STDIN_FILENO, name, &node, err);
-    }
-    if (r < 0)
-        return r;
-    *ret = (struct manifest){ blob_name(arena, json_get(node, "config")),
-                              json_new(arena, JSON_ARRAY) };
-    JSON_FOREACH(layer, json_get(node, "layers"))
-        json_add_string(ret->layers, NULL, blob_name(arena, layer));
+    DIR *directory = opendir(path);
+    int r = 0;
+    if (!directory)
+        return 0;
+    for (const struct dirent *entry; r >= 0 && (entry = readdir(directory));)
+        if (!text_is(entry->d_name, ".") && !text_is(entry->d_name, ".."))
+            r = file_remove_tree(dirfd(directory), entry->d_name);
+    closedir(directory);
+    return r;
+}
+
+static int remove_path(UNUSED void *context, const char *path, bool keep)
+{
+    return keep ? empty_directory(path) : file_remove_tree(AT_FDCWD, path);
+}
+
+static struct archive *new_writer(void)
+{
+    struct archive *writer = archive_write_disk_new();
+    if (!writer)
+        abort();
+    archive_write_disk_set_options(writer, ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME);
+    return writer;
+}
+
+static int write_entry(void *context, struct archive *reader, struct archive_entry *entry,
+                       struct error *err)
+{
+    struct archive **writer = context;
+    const char *path = archive_entry_pathname(entry);
+    if (archive_read_extract2(reader, entry, *writer) != ARCHIVE_OK)
+        return fail(err, -EIO, "%.200s: %s", path,
+                    archive_error_string(reader) ?: "cannot write it");
+    if (!archive_entry_hardlink(entry) &&
+        lchown(path, (uid_t)archive_entry_uid(entry), (gid_t)archive_entry_gid(entry)) < 0)
+        return fail_errno(err, "cannot set the owner of %.200s", path);
     return 0;
 }
 
-static int read_manifest(struct arena *arena, struct manifest *ret, struct error *err)
+/* A writer sets the modes and times of its directories as it closes. */
+static int settle(void *context, struct error *err)
 {
-    struct json *images;
-    int r = member_read_json(arena, STDIN_FILENO, "manifest.json", &images, err);
-    if (r < 0)
-        return r == -ENOENT ? read_oci_manifest(arena, ret, err) : r;
-    if (images->count != 1)
-        return fail(err, -EINVAL, "it must hold exactly one image");
-    *ret = (struct manifest){ json_get_string(images->first, "Config") ?: "",
-                              json_get(images->first, "Layers") };
+    struct archive **writer = context;
+    if (archive_write_close(*writer) != ARCHIVE_OK)
+        return fail(err, -EIO, "%s", archive_error_string(*writer) ?: "cannot write it");
+    archive_free(*writer);
+    *writer = new_writer();
     return 0;
 }
 
 static int work(const struct json *arguments, struct json *answer, struct error *err)
 {
-    struct arena *arena = answer->arena;
-    struct manifest manifest;
-    struct json *config = NULL;
-    uint64_t room = json_get_uint(arguments, "size", 0);
-    int r = read_manifest(arena, &manifest, err);
-    if (r < 0)
-        return r;
-    if (!json_first(manifest.layers) || manifest.layers->count > LAYERS_MAX)
-        return fail(err, -EINVAL, "it must have 1 to %d layers", LAYERS_MAX);
-    r = member_read_json(arena, STDIN_FILENO, manifest.config, &config, err);
-    for (const struct json *layer = manifest.layers->first; r >= 0 && layer; layer = layer->next)
-        r = layer_apply(STDIN_FILENO, json_as_string(layer) ?: "", &room, err);
-    json_add_uint(answer, "version", 1);
-    json_add_copy(answer, "env", json_get(json_get(config, "config"), "Env"));
+    struct archive *writer = new_writer();
+    const struct tree tree = { (void *)&writer, type_of, remove_path, write_entry, settle };
+    int r = unpack(STDIN_FILENO, &tree, json_get_uint(arguments, "size", 0), answer, err);
+    archive_free(writer);
     return r;
 }
 
