@@ -54,7 +54,8 @@ static const struct verb verbs[] = {
       "list [--json] | stop ID",
       "Keep one sandbox across several calls", 125 },
     { "pool", verb_pool,
-      "[--size N] [--max-jobs N] [--name NAME] [--group NAME] [--rootfs DIR | --image NAME] | "
+      "[--size N] [--max-jobs N] [--max-jobs-each N] [--name NAME] [--group NAME] [--rootfs DIR | "
+      "--image NAME] | "
       "--status",
       "Keep booted sandboxes ready for jobs, also for callers who are not root", 125 },
     { "rewrite", verb_rewrite, "BUNDLE", "Print the config.json that runsc would get" },

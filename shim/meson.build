@@ -20,6 +20,7 @@ shim_sources = operate_sources + files(
     'job/client/upload.c',
     'job/keeper/attend.c',
     'job/keeper/call.c',
+    'job/keeper/connection.c',
     'job/keeper/helper.c',
     'job/keeper/host_root.c',
     'job/keeper/image.c',

@@ -51,11 +51,12 @@ static int find_group(const char *name, gid_t *ret, struct error *err)
 int verb_pool(const struct invocation *call, char **args, struct error *err)
 {
     struct pool_settings settings = { .name = path_name(call->profile) };
-    const char *size = "4", *jobs = "64", *group = NULL;
+    const char *size = "4", *jobs = "64", *jobs_each = NULL, *group = NULL;
     bool status = false;
     const struct option_spec flags[] = {
         { "size", .value = &size },
         { "max-jobs", .value = &jobs },
+        { "max-jobs-each", .value = &jobs_each },
         { "name", .value = &settings.name },
         { "group", .value = &group },
         { "rootfs", .value = &settings.rootfs },
@@ -73,6 +74,10 @@ int verb_pool(const struct invocation *call, char **args, struct error *err)
     r = read_number("size", size, 0, &settings.size, err);
     if (r >= 0)
         r = read_number("max-jobs", jobs, 1, &settings.jobs, err);
+    /* An eighth of the places, rounded up, is left for other users. */
+    settings.jobs_each = LARGER(settings.jobs * 7 / 8, 1);
+    if (r >= 0 && jobs_each)
+        r = read_number("max-jobs-each", jobs_each, 1, &settings.jobs_each, err);
     if (r >= 0)
         r = find_group(group, &settings.group, err);
     if (r >= 0)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import select
 import signal
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
@@ -13,6 +15,13 @@ from lab import BUSYBOX_ROOT, DEBIAN_ROOT, OLD_RUNSC, wait_for
 from lab.jobs import ALICE, BOB, BUSYBOX, STRANGER, Caller, Pool, group, home, paths, skipped
 
 root = Caller()
+ORDER = {
+    "version": 1,
+    "order": "job",
+    "profile": "default",
+    "rootfs": os.path.realpath(BUSYBOX_ROOT),
+    "command": ["true"],
+}
 
 
 def containers():
@@ -118,6 +127,45 @@ def test_callers_wait_for_a_full_pool_but_not_for_anothers():
         assert second.communicate()[0] == b"second\n"
 
 
+def hold_a_place(stack, user):
+    """A job that says "up", and runs until its stdin is closed."""
+    job = Caller(user).popen("job", BUSYBOX, "sh", "-c", "echo up; cat", stdin=-1)
+    stack.enter_context(job)
+    stack.callback(job.kill)
+    return job
+
+
+def wait_for_counts(pool, running, waiting):
+    def reached():
+        status = pool.status()
+        return (status["running"], status["waiting"]) == (running, waiting)
+
+    wait_for(reached, pool.status)
+
+
+def test_one_user_cannot_hold_every_place():
+    with Pool("--max-jobs=3", size=0) as pool, ExitStack() as stack:
+        for _ in range(4):
+            hold_a_place(stack, ALICE)
+        wait_for_counts(pool, running=2, waiting=2)
+        assert Caller(BOB).job("echo served")["stdout"] == "served\n"
+        wait_for_counts(pool, running=2, waiting=2)
+
+
+def test_with_no_quota_one_can_but_the_next_place_goes_to_who_has_fewest():
+    with Pool("--max-jobs=2", "--max-jobs-each=2", size=0) as pool, ExitStack() as stack:
+        first, _ = (hold_a_place(stack, ALICE) for _ in range(2))
+        wait_for_counts(pool, running=2, waiting=0)
+        earlier = hold_a_place(stack, ALICE)
+        wait_for_counts(pool, running=2, waiting=1)
+        later = hold_a_place(stack, BOB)
+        wait_for_counts(pool, running=2, waiting=2)
+        first.kill()
+        assert select.select([earlier.stdout, later.stdout], [], [], 60)[0] == [later.stdout]
+        earlier.kill()  # Who stops waiting is forgotten at once.
+        wait_for_counts(pool, running=2, waiting=0)
+
+
 @contextmanager
 def acting_as(user):
     os.setegid(group())
@@ -129,6 +177,16 @@ def acting_as(user):
         os.setegid(0)
 
 
+@contextmanager
+def stopped(pool):
+    os.kill(pool.daemon.pid, signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, pool.daemon.pid, os.WSTOPPED)
+        yield
+    finally:
+        os.kill(pool.daemon.pid, signal.SIGCONT)
+
+
 def test_one_users_connections_are_limited():
     with Pool(size=0) as pool, ExitStack() as stack:
         with acting_as(BOB):
@@ -137,6 +195,55 @@ def test_one_users_connections_are_limited():
                 stack.enter_context(connection).connect(str(pool.socket))
         assert "256 of your calls are waiting" in Caller(BOB).job("true")["error"]
         assert Caller(ALICE).job("true")["reason"] == "exited"
+
+
+def lingering(stack):
+    """A socket whose last close waits for a peer that does not read, until `stack` is closed."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        sender = socket.create_connection(server.getsockname())
+        stack.enter_context(server.accept()[0])
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+    with suppress(BlockingIOError):
+        while True:
+            sender.send(bytes(1 << 16), socket.MSG_DONTWAIT)
+    return sender
+
+
+def test_closing_a_lingering_socket_blocks():
+    """The control for the next test."""
+    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        closing = thread.submit(lingering(stack).close)
+        with pytest.raises(TimeoutError):
+            closing.result(0.5)
+
+
+@pytest.mark.parametrize(
+    ("messages", "stays"),
+    [
+        ([{"order": "status"}], True),
+        ([{"order": "status"}, {}], True),
+        ([{"version": 2}, b"", {}], True),
+        ([b""], True),
+        ([{"ask": True}, {}], True),
+        ([{}], False),
+    ],
+    ids=["read", "unread", "refused", "empty", "refused-by-keeper", "abandoned"],
+)
+def test_a_descriptor_that_blocks_its_closer_does_not_stall_the_pool(messages, stays, leftovers):
+    with Pool(size=0) as pool, ExitStack() as stack:
+        before = leftovers.found()
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        with acting_as(BOB):
+            connection.connect(str(pool.socket))
+        *plain, last = (one if one == b"" else json.dumps(ORDER | one).encode() for one in messages)
+        with stopped(pool), lingering(stack) as sender:  # So that the pool has the last copy.
+            for message in plain:
+                connection.send(message)
+            socket.send_fds(connection, [last], [sender.fileno()])
+            if not stays:
+                connection.close()
+        assert Caller(ALICE).job("echo served").get("stdout") == "served\n"
+        wait_for(lambda: leftovers.found() == before, leftovers.found)
 
 
 def test_a_pool_that_cannot_boot_says_why():
@@ -219,12 +326,10 @@ class TestWithoutRoot:
         ],
     )
     def test_a_malformed_request_is_refused(self, pool, messages, error):
-        order = {"version": 1, "order": "job", "profile": "default", "command": ["true"]}
-        order = {**order, "rootfs": os.path.realpath(BUSYBOX_ROOT), **messages[0]}
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
             connection.settimeout(60)
             connection.connect(str(pool.socket))
-            for message in (order, *messages[1:]):
+            for message in (ORDER | messages[0], *messages[1:]):
                 connection.send(json.dumps(message).encode())
             while "error" not in (answer := json.loads(connection.recv(65536))):
                 assert "id" in answer
@@ -233,9 +338,5 @@ class TestWithoutRoot:
 
 
 def test_a_pool_that_is_stuck_holds_up_no_caller_of_another():
-    with Pool(profile="agent", size=0) as stuck, Pool():
-        os.kill(stuck.daemon.pid, signal.SIGSTOP)
-        try:
-            assert Caller(ALICE).job("echo served")["stdout"] == "served\n"
-        finally:
-            os.kill(stuck.daemon.pid, signal.SIGCONT)
+    with Pool(profile="agent", size=0) as stuck, Pool(), stopped(stuck):
+        assert Caller(ALICE).job("echo served")["stdout"] == "served\n"

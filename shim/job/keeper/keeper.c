@@ -97,13 +97,15 @@ static void await_order(struct site *site, const struct offer *offer, bool from_
     struct json *message;
     struct visit visit;
     struct error err;
-    if (message_receive(arena, LINK, &message, &fds) < 0 || fds.count < from_pool)
+    if (from_pool && (message_receive(arena, LINK, &message, &fds) < 0 || fds.count == 0))
         return;
     int socket = from_pool ? fds.fds[0] : LINK;
+    if (message_receive(arena, socket, &message, &fds) < 0)
+        return;
     int r = visit_open(arena, socket, message, &visit, &err);
     if (r >= 0) {
         site->caller = visit.uid;
-        visit.workdir = fds.count > from_pool ? fds.fds[from_pool] : -1;
+        visit.workdir = fds.count > 0 ? fds.fds[0] : -1;
         r = serve(site, offer, &visit, from_pool ? LINK : -1, &err);
     }
     if (r < 0 && !(site->state.ledger && site->state.ledger->started))

@@ -20,8 +20,8 @@ struct offer {
 
 enum keeper_mode {
     KEEPER_PRIVATE, /* the link is the client's own connection */
-    /* A pool sends an order, with its client's connection before any other descriptor. The keeper
-     * hangs up once it no longer counts as a running job. */
+    /* A pool sends a client's connection, with the order still unread. The keeper hangs up
+     * once it has done with that connection, which the pool then shuts. */
     KEEPER_COLD,
     KEEPER_PARKED, /* the same, but it first boots and answers with the result */
 };

@@ -3,10 +3,9 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/units.h"
 #include "shim/control.h"
-#include "shim/job/wire.h"
+#include "shim/job/keeper/connection.h"
 
 #define ORDER_TIMEOUT_USEC (30 * USEC_PER_SEC)
 
@@ -14,12 +13,6 @@ enum {
     ARRIVALS_MAX = 384, /* the rest wait in the socket's backlog */
     ARRIVALS_EACH_MAX = 256
 };
-
-static void stop_reading(struct arrival *arrival)
-{
-    arrival->source = sd_event_source_disable_unref(arrival->source);
-    arrival->timeout = sd_event_source_disable_unref(arrival->timeout);
-}
 
 static void dismiss(struct arrival *arrival, int result, const struct error *err)
 {
@@ -32,46 +25,52 @@ static void dismiss(struct arrival *arrival, int result, const struct error *err
     sd_event_source_set_enabled(lobby->listener, SD_EVENT_ON);
 
     if (result < 0)
-        control_answer(arrival->fds.fds[0], result, err, NULL);
-    stop_reading(arrival);
-    fd_list_close(&arrival->fds);
-    buffer_free(&arrival->order);
+        control_answer(arrival->socket, result, err, NULL);
+    sd_event_source_disable_unref(arrival->source);
+    sd_event_source_disable_unref(arrival->timeout);
+    connection_close(&arrival->socket);
     free(arrival);
+}
+
+static struct arrival *find_next(const struct lobby *lobby)
+{
+    struct arrival *next = NULL;
+    unsigned lowest = MUST_WAIT;
+    for (struct arrival *arrival = lobby->arrivals; arrival; arrival = arrival->next) {
+        unsigned rank = arrival->timeout ? MUST_WAIT : lobby->rank(lobby->context, arrival->uid);
+        if (rank < lowest) {
+            lowest = rank;
+            next = arrival;
+        }
+    }
+    return next;
 }
 
 void lobby_advance(struct lobby *lobby)
 {
-    for (struct arrival *arrival = lobby->arrivals, *next; arrival; arrival = next) {
-        struct error err;
-        next = arrival->next;
-        if (arrival->source)
-            continue;
-        int r = lobby->serve(lobby->context, arrival, &err);
-        if (r > 0)
-            return;
-        dismiss(arrival, r, &err);
-    }
+    struct error err;
+    for (struct arrival *arrival; (arrival = find_next(lobby));)
+        dismiss(arrival, lobby->serve(lobby->context, arrival, &err), &err);
 }
 
-static int on_order(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+static int on_order(sd_event_source *source, int fd, uint32_t events, void *context)
 {
     ARENA(arena);
-    CLEANUP(fd_list_close) struct fd_list given = { 0 };
     struct arrival *arrival = context;
     struct lobby *lobby = arrival->lobby;
     struct json *message;
     struct error err;
-    int r = wire_receive(&arena, fd, &message, &given, &err);
+    int r = events & (EPOLLHUP | EPOLLERR) ? fail(&err, -EPIPE, "the caller has gone")
+                                           : connection_peek(&arena, fd, &message, &err);
     if (r >= 0)
         r = lobby->screen(lobby->context, arrival, message, &err);
     if (r <= 0) {
         dismiss(arrival, r, &err);
         return 0;
     }
-    stop_reading(arrival);
-    json_write(&arrival->order, message);
-    if (given.count > 0)
-        arrival->fds.fds[arrival->fds.count++] = fd_take(&given.fds[0]);
+    /* Only a hang-up is reported from now on. */
+    sd_event_source_set_io_events(source, 0);
+    arrival->timeout = sd_event_source_disable_unref(arrival->timeout);
     lobby_advance(lobby);
     return 0;
 }
@@ -86,7 +85,7 @@ static int on_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void 
 static int greet(struct arrival *arrival, struct error *err)
 {
     sd_event *event = arrival->lobby->event;
-    int socket = arrival->fds.fds[0], same_user = 0;
+    int socket = arrival->socket, same_user = 0;
     struct ucred peer;
     socklen_t size = sizeof(peer);
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
@@ -111,7 +110,7 @@ static int on_connection(sd_event_source *source, int fd, UNUSED uint32_t events
     if (socket < 0)
         return 0;
     struct arrival *arrival = must_calloc(1, sizeof(*arrival)), **end = &lobby->arrivals;
-    *arrival = (struct arrival){ lobby, .fds = { { socket }, 1 } };
+    *arrival = (struct arrival){ lobby, .socket = socket };
     while (*end)
         end = &(*end)->next;
     *end = arrival;

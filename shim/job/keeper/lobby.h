@@ -2,20 +2,22 @@
  * even when the pool is full, since it may be meant for another pool. */
 #pragma once
 
+#include <limits.h>
 #include <systemd/sd-event.h>
 
-#include "base/message.h"
+#include "base/json.h"
 
 struct arrival {
     struct lobby *lobby;
     struct arrival *next;
+    int socket;
     uid_t uid;
-    sd_event_source *source, *timeout; /* until the order has come */
-
-    struct fd_list fds; /* the connection, and perhaps a working directory */
-    struct buffer order;
+    sd_event_source *source;
+    sd_event_source *timeout; /* until the order has come */
     bool may_park;
 };
+
+#define MUST_WAIT UINT_MAX
 
 struct lobby {
     sd_event *event;
@@ -23,8 +25,10 @@ struct lobby {
     /* Returns 1 to have it wait its turn, 0 once it is answered, or an error to answer with. */
     int (*screen)(void *context, struct arrival *arrival, const struct json *message,
                   struct error *err);
-    /* The same results, for the one that has waited longest. */
-    int (*serve)(void *context, const struct arrival *arrival, struct error *err);
+    /* The lowest is served first, and among equals the oldest. May be MUST_WAIT. */
+    unsigned (*rank)(void *context, uid_t uid);
+    /* Takes the arrival's socket, or returns an error to answer with. */
+    int (*serve)(void *context, struct arrival *arrival, struct error *err);
 
     sd_event_source *listener;
     struct arrival *arrivals; /* oldest first */
@@ -32,5 +36,5 @@ struct lobby {
 };
 
 MUST_CHECK int lobby_open(struct lobby *lobby, int listener);
-/* Serves those who wait, until one must go on waiting. */
+/* Serves those who wait, until all the rest must go on waiting. */
 void lobby_advance(struct lobby *lobby);

@@ -93,22 +93,33 @@ static int screen(void *context, struct arrival *arrival, const struct json *mes
     if (r < 0)
         return r;
     const struct json *status = describe(pool, message->arena);
-    if (order.kind == ORDER_STATUS)
-        return wire_send(arrival->fds.fds[0], status, NULL, err);
+    if (order.kind == ORDER_STATUS) {
+        /* Not wire_send, which may read the connection. */
+        message_send(arrival->socket, status, NULL);
+        return 0;
+    }
     arrival->may_park = order.kind == ORDER_JOB && !order.workdir;
     r = order_check_offered(&order, status, err);
     return r < 0 ? r : 1;
 }
 
-static int serve(void *context, const struct arrival *arrival, struct error *err)
+/* A free place goes to the user who has fewest. */
+static unsigned rank(void *context, uid_t uid)
+{
+    const struct pool *pool = context;
+    if (pool->stock.counts[SLOT_BUSY] >= pool->settings->jobs)
+        return MUST_WAIT;
+    unsigned running = stock_count_jobs(&pool->stock, uid);
+    return running < pool->settings->jobs_each ? running : MUST_WAIT;
+}
+
+static int serve(void *context, struct arrival *arrival, struct error *err)
 {
     struct pool *pool = context;
-    if (pool->stock.counts[SLOT_BUSY] >= pool->settings->jobs)
-        return 1;
     int r = refresh_profile(pool, err);
     return r < 0 ? r
-                 : stock_dispatch(&pool->stock, span_of(arrival->order.data, arrival->order.size),
-                                  &arrival->fds, arrival->may_park, err);
+                 : stock_dispatch(&pool->stock, &arrival->socket, arrival->uid, arrival->may_park,
+                                  err);
 }
 
 static int on_profiles(UNUSED sd_event_source *source, UNUSED const struct inotify_event *event,
@@ -169,7 +180,7 @@ static int open_socket(struct pool *pool, const char *path, struct error *err)
         r = socket_listen(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
     if (r >= 0 && (chown(path, 0, group) < 0 || chmod(path, group == (gid_t)-1 ? 0600 : 0660) < 0))
         r = negative_errno();
-    pool->lobby = (struct lobby){ pool->stock.event, pool, screen, serve };
+    pool->lobby = (struct lobby){ pool->stock.event, pool, screen, rank, serve };
     if (r >= 0)
         r = lobby_open(&pool->lobby, r);
     return r < 0 ? fail_code(err, r, "cannot listen at %s", path) : 0;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "shim/control.h"
+#include "shim/job/keeper/connection.h"
 
 /* A boot takes both cores of a small host, so a quick job gets to finish first. */
 #define REFILL_DELAY_USEC (50 * USEC_PER_MS)
@@ -17,6 +18,8 @@ struct slot {
     struct slot *next;
     enum slot_state state;
     int link;
+    int connection; /* of a busy one's user */
+    uid_t user;
     sd_event_source *source, *expiry;
 };
 
@@ -45,6 +48,7 @@ static void drop(struct slot *slot)
     sd_event_source_disable_unref(slot->source);
     sd_event_source_disable_unref(slot->expiry);
     fd_close(&slot->link);
+    connection_close(&slot->connection);
     free(slot);
 }
 
@@ -91,7 +95,7 @@ static struct slot *add(struct stock *stock, enum keeper_mode mode, struct error
     if (link < 0)
         return NULL;
     struct slot *slot = must_calloc(1, sizeof(*slot));
-    *slot = (struct slot){ stock, stock->slots, SLOT_BOOTING, link };
+    *slot = (struct slot){ stock, stock->slots, SLOT_BOOTING, link, -1 };
     stock->slots = slot;
     stock->counts[SLOT_BOOTING]++;
     /* At scattered times, so that the pool is never empty for it. */
@@ -128,9 +132,11 @@ int stock_open(struct stock *stock, struct error *err)
     return r < 0 ? fail_code(err, r, "cannot set up the pool") : 0;
 }
 
-int stock_dispatch(struct stock *stock, struct span order, const struct fd_list *fds, bool may_park,
+int stock_dispatch(struct stock *stock, int *connection, uid_t user, bool may_park,
                    struct error *err)
 {
+    const struct span order = span_of_text("{}");
+    const struct fd_list *fds = &(struct fd_list){ { *connection }, 1 };
     struct slot *slot = NULL;
     for (struct slot *other = stock->slots; other && may_park; other = other->next)
         if (other->state == SLOT_READY)
@@ -146,8 +152,18 @@ int stock_dispatch(struct stock *stock, struct span order, const struct fd_list 
         }
     }
     set_state(slot, SLOT_BUSY);
+    slot->connection = fd_take(connection);
+    slot->user = user;
     refill_after(stock, REFILL_DELAY_USEC);
     return 0;
+}
+
+unsigned stock_count_jobs(const struct stock *stock, uid_t user)
+{
+    unsigned count = 0;
+    for (const struct slot *slot = stock->slots; slot; slot = slot->next)
+        count += slot->state == SLOT_BUSY && slot->user == user;
+    return count;
 }
 
 void stock_retire(struct stock *stock)

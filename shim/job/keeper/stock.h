@@ -27,8 +27,10 @@ struct stock {
 };
 
 MUST_CHECK int stock_open(struct stock *stock, struct error *err);
-/* Gives an order to a ready keeper, if `may_park` and there is one, and else to a new one. */
-MUST_CHECK int stock_dispatch(struct stock *stock, struct span order, const struct fd_list *fds,
-                              bool may_park, struct error *err);
+/* Gives a user's connection to a ready keeper, if `may_park` and there is one, and else to a new
+ * one. On success, takes `*connection` and holds it until that keeper hangs up. */
+MUST_CHECK int stock_dispatch(struct stock *stock, int *connection, uid_t user, bool may_park,
+                              struct error *err);
+unsigned stock_count_jobs(const struct stock *stock, uid_t user);
 /* Ends every sandbox that has no job, and soon boots others. */
 void stock_retire(struct stock *stock);

@@ -1,0 +1,15 @@
+/* A caller's connection, in a process that serves other callers too.
+ *
+ * A caller can attach descriptors to any message, and closing one can block for as long as it
+ * likes: a socket that lingers, or a file on FUSE. So can closing the connection, while such a
+ * message is unread. A pool therefore never receives a descriptor, and holds each connection until
+ * connection_close, so that no process that it forks is left with the last copy. */
+#pragma once
+
+#include "base/json.h"
+
+/* The first message, which stays there for the keeper. */
+MUST_CHECK int connection_peek(struct arena *arena, int socket, struct json **ret,
+                               struct error *err);
+/* Never blocks. */
+void connection_close(int *socket);
