@@ -11,6 +11,8 @@ const char *error_describe(int code)
         return "Not found";
     case EACCES:
         return "Access refused";
+    case EBADFD: /* from file_reopen_regular */
+        return "Not a regular file";
     default:
         return strerror(abs(code));
     }

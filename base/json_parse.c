@@ -16,6 +16,7 @@ struct parser {
     size_t depth, values;
     struct buffer key;
     unsigned line, key_line;
+    size_t stop; /* after a syntax error within a line, how much of the text was read */
 };
 
 static struct json *add_value(struct parser *p, enum json_type type)
@@ -207,9 +208,12 @@ static const char *find_string_fault(struct span line)
 /* A line at a time, so that the callbacks know where they are. */
 static yajl_status feed(struct parser *p, yajl_handle handle, struct span text)
 {
+    const uint8_t *start = text.data;
     struct span line;
     while (span_take_field(&text, '\n', &line)) {
         yajl_status status = yajl_parse(handle, line.data, line.size);
+        if (status == yajl_status_error && line.size > 0)
+            p->stop = (size_t)(line.data - start) + yajl_get_bytes_consumed(handle);
         if (status != yajl_status_ok)
             return status;
         const char *fault = find_string_fault(line);
@@ -225,6 +229,27 @@ static yajl_status feed(struct parser *p, yajl_handle handle, struct span text)
     return yajl_complete_parse(handle);
 }
 
+/* yajl's words for the commonest slips of the hand do not say what to mend. */
+static void explain(const char *message, struct span text, size_t stop, struct error *err)
+{
+    struct span before;
+    uint32_t last = 0;
+    bool located = stop > 0 && span_take(&text, stop - 1, &before) && utf8_take(&text, &last);
+    if (located && strstr(message, "invalid char in json text")) {
+        if (last > ' ' && last <= '~')
+            error_set(err, "not valid JSON (unexpected \"%c\")", (int)last);
+        else
+            error_set(err, "not valid JSON (unexpected character U+%04X)", last);
+        return;
+    }
+    before = located ? span_trim(before) : span_of_text("");
+    if ((last == '}' || last == ']') && text_after(message, "parse error") && before.size > 0 &&
+        before.data[before.size - 1] == ',')
+        error_set(err, "not valid JSON (a comma comes before \"%c\")", (int)last);
+    else
+        error_set(err, "not valid JSON (%.*s)", (int)strcspn(message, "\n"), message);
+}
+
 int json_parse(struct arena *arena, struct span text, struct json **ret, struct error *err)
 {
     struct parser p = { .arena = arena, .err = err, .line = 1 };
@@ -234,7 +259,7 @@ int json_parse(struct arena *arena, struct span text, struct json **ret, struct 
     yajl_status status = feed(&p, handle, text);
     if (status == yajl_status_error) {
         unsigned char *message = yajl_get_error(handle, 0, NULL, 0);
-        error_set(err, "not valid JSON (%.*s)", (int)strcspn((char *)message, "\n"), message);
+        explain((const char *)message, text, p.stop, err);
         yajl_free_error(handle, message);
     }
     yajl_free(handle);

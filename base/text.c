@@ -60,6 +60,16 @@ bool utf8_is_valid(struct span span)
     return true;
 }
 
+int text_begin_file(struct span *text, struct error *err)
+{
+    /* With no byte order mark, the first character of such a file is still half NUL. */
+    if (span_accept(text, "\xff\xfe") || span_accept(text, "\xfe\xff") ||
+        (text->size >= 2 && !text->data[0] != !text->data[1]))
+        return fail(err, -EINVAL, "is saved as UTF-16 or UTF-32; save it as UTF-8");
+    span_accept(text, "\xef\xbb\xbf");
+    return 0;
+}
+
 bool codepoint_is_control(uint32_t codepoint)
 {
     return codepoint < 0x20 || (codepoint >= 0x7f && codepoint <= 0x9f) ||

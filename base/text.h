@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/span.h"
 
 /* False if either is NULL. */
@@ -19,7 +20,10 @@ bool text_in(const char *text, const char *const *list);
 /* One code point. Refuses overlong forms, surrogates and anything past U+10FFFF. */
 MUST_CHECK bool utf8_take(struct span *span, uint32_t *ret);
 bool utf8_is_valid(struct span span);
-/* Controls, line separators and direction marks: what could forge a line or drive a terminal. */
+/* Of a file that a person saved: skips UTF-8's byte order mark, and refuses wider encodings. */
+MUST_CHECK int text_begin_file(struct span *text, struct error *err);
+/* Controls, line separators and direction overrides: what could forge a line or drive a terminal.
+ */
 bool codepoint_is_control(uint32_t codepoint);
 
 /* Appends `text` as one printable line: controls and bad UTF-8 become \xNN. */

@@ -162,7 +162,7 @@ bool file_name_is_plain(struct span name)
         return false;
     uint32_t c = '.';
     while (name.size > 0)
-        if (!utf8_take(&name, &c) || codepoint_is_control(c) || c == '\t' || c == '/' || c == '\\')
+        if (!utf8_take(&name, &c) || codepoint_is_control(c) || c == '/' || c == '\\')
             return false;
     /* Windows drops these from the end of a name, which would uncover an extension. */
     return c != '.' && c != ' ';

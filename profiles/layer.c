@@ -23,13 +23,6 @@ const char *profile_shipped_text(const char *name)
     return NULL;
 }
 
-/* With or without a byte order mark, its first character is half NUL. */
-static bool is_wide_text(struct span text)
-{
-    return span_accept(&text, "\xff\xfe") || span_accept(&text, "\xfe\xff") ||
-           (text.size >= 2 && !text.data[0] != !text.data[1]);
-}
-
 static int check_header(struct arena *arena, const struct json *layer, struct error *err)
 {
     int r = reader_expect(&(struct reader){ arena, err, "" }, layer, JSON_OBJECT);
@@ -49,9 +42,8 @@ static int check_header(struct arena *arena, const struct json *layer, struct er
 
 int profile_parse_layer(struct arena *arena, struct span text, struct json **ret, struct error *err)
 {
-    if (is_wide_text(text))
-        return fail(err, -EINVAL, "is saved as UTF-16 or UTF-32; save it as UTF-8");
-    span_accept(&text, "\xef\xbb\xbf");
+    if (text_begin_file(&text, err) < 0)
+        return -EINVAL;
     if (span_trim(text).size == 0)
         return fail(err, -EINVAL, "is empty; the least that a profile holds is {\"version\": 1}");
     int r = json_parse(arena, text, ret, err);

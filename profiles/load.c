@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "profiles/layer.h"
 
 enum {
@@ -86,6 +87,8 @@ static int read_layer(struct arena *arena, struct layer *layer, struct error *er
     BUFFER(text);
     CLOSED int fd = file_reopen_regular(located);
     r = fd < 0 ? fd : fd_read_all(fd, PROFILE_SIZE_MAX, &text);
+    if (r == -EFBIG)
+        return fail(err, r, "is larger than the limit of %s", format_size(PROFILE_SIZE_MAX).text);
     if (r < 0)
         return fail(err, -EIO, "cannot read it: %s", error_describe(r));
     return profile_parse_layer(arena, span_of(buffer_text(&text), text.size), &layer->tree, err);
@@ -143,10 +146,10 @@ static int open_parent(struct arena *arena, struct layer *chain, size_t count, s
     for (size_t i = 0; r >= 0 && i < count; i++)
         if (text_is(chain[i].real_path, chain[count].real_path))
             r = fail(err, -ELOOP, "\"%s\" ends up extending itself", chain[i].name);
+    const char *file = child->path ?: child->name;
     if (r < 0 && extends)
-        return fail_within(err, r, "%s: line %u: extends", child->path ?: child->name,
-                           extends->line);
-    return r;
+        return fail_within(err, r, "%s: line %u: extends", file, extends->line);
+    return r < 0 ? fail_within(err, r, "%s: with no \"extends\", it extends \"default\"", file) : 0;
 }
 
 int profile_load(struct arena *arena, const char *name, struct profile *ret, struct error *err)

@@ -153,7 +153,7 @@ static int read_ports(const struct reader *reader, UNUSED const struct field *fi
 {
     if (!value->text)
         return reader_fail(reader, value, "must be a port, not %s", json_type_name(value->type));
-    return parse_ports(reader, value, span_of_text(value->text), target);
+    return parse_ports(reader, value, span_of_text(reader_plain_text(reader, value)), target);
 }
 
 static int read_inbound_rule(const struct reader *reader, const struct field *field,

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -148,6 +149,8 @@ int read_choice(const struct reader *reader, const struct field *field, const st
         }
         buffer_printf(&known, "%s\"%s\"", i > 0 ? " or " : "", field->choices[i]);
     }
+    if (json_as_string(value))
+        buffer_printf(&known, ", not \"%.80s\"", value->text);
     return reader_fail(reader, value, "must be %s", buffer_text(&known));
 }
 
@@ -158,6 +161,20 @@ int read_switch(const struct reader *reader, const struct field *field, const st
     int r = read_choice(reader, field, value, &index);
     *(bool *)target = index == 1;
     return r;
+}
+
+const char *reader_plain_text(const struct reader *reader, const struct json *value)
+{
+    if (value->type != JSON_NUMBER || !strpbrk(value->text, ".eE"))
+        return value->text;
+    double number = strtod(value->text, NULL);
+    if (number < 0 || number >= 0x1p53) /* past that, a double is not exact */
+        return value->text;
+    char *text = arena_printf(reader->arena, "%.6f", number), *end = strchr(text, '\0');
+    while (end[-1] == '0')
+        end--;
+    end[end[-1] == '.' ? -1 : 0] = '\0';
+    return text;
 }
 
 struct quantity {
@@ -173,7 +190,7 @@ static int read_quantity(const struct reader *reader, const struct field *field,
     if (!value->text)
         return reader_fail(reader, value, "must be %s, not %s", kind->example,
                            json_type_name(value->type));
-    if (!kind->parse(value->text, ret))
+    if (!kind->parse(reader_plain_text(reader, value), ret))
         return reader_fail(reader, value, "must be %s, not \"%.80s\"", kind->example, value->text);
     if (*ret < field->least)
         return reader_fail(reader, value, "must be at least %s, not %s",
@@ -184,7 +201,7 @@ static int read_quantity(const struct reader *reader, const struct field *field,
     return 0;
 }
 
-/* Generators that have only floats write 256 as 256.0. */
+/* A template may also quote a float: "256.0". */
 static bool parse_whole(const char *text, uint64_t *ret)
 {
     struct span rest = span_of_text(text);
@@ -245,10 +262,22 @@ int read_path(const struct reader *reader, UNUSED const struct field *field,
     return 0;
 }
 
+/* With a stray space, a pattern in env.drop would match nothing, and nobody would be told. */
+static int read_trimmed(const struct reader *reader, const struct field *field,
+                        const struct json *value, void *target)
+{
+    int r = read_string(reader, field, value, target);
+    if (r < 0)
+        return r;
+    struct span text = span_trim(span_of_text(value->text));
+    *(const char **)target = arena_copy(reader->arena, text.data, text.size);
+    return 0;
+}
+
 int read_strings(const struct reader *reader, UNUSED const struct field *field,
                  const struct json *value, void *target)
 {
-    static const struct field item = { .read = read_string };
+    static const struct field item = { .read = read_trimmed };
     return reader_list(reader, &item, value, sizeof(char *), target, NULL);
 }
 

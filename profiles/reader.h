@@ -36,6 +36,9 @@ void reader_error(const struct reader *reader, const struct json *value, const c
 MUST_CHECK int reader_expect(const struct reader *reader, const struct json *value,
                              enum json_type type);
 
+/* A string's or a number's text. Generators that have only floats write 80.0, 1.048576e+06 and
+ * 0.30000000000000004, so a number comes out with no exponent and at most six decimals. */
+const char *reader_plain_text(const struct reader *reader, const struct json *value);
 /* Reads an object. An unknown key is an error that suggests a near one. */
 MUST_CHECK int reader_fields(const struct reader *reader, const struct field *fields,
                              const struct json *object, void *target);
@@ -55,5 +58,5 @@ field_reader read_size;       /* uint64_t bytes */
 field_reader read_duration;   /* uint64_t microseconds */
 field_reader read_string;     /* const char *, not empty */
 field_reader read_path;       /* const char *: absolute, and made clean */
-field_reader read_strings;    /* const char *const *, ended by NULL */
+field_reader read_strings;    /* const char *const *, each trimmed, ended by NULL */
 field_reader read_paths;      /* the same, of paths */

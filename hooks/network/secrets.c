@@ -1,12 +1,14 @@
 #include "hooks/network/secrets.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "hooks/network/control.h"
 
 /* It becomes part of a header, so a line break in it would start another. */
 static int append_checked(struct span value, struct buffer *out, struct error *err)
 {
-    span_accept(&value, "\xef\xbb\xbf");
+    if (text_begin_file(&value, err) < 0)
+        return fail_within(err, -EINVAL, "the secret");
     value = span_trim(value);
     bool valid = value.size > 0 && value.size <= SECRET_SIZE_MAX;
     for (size_t i = 0; valid && i < value.size; i++)

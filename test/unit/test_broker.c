@@ -111,6 +111,9 @@ TEST(a_loose_requirement_is_an_error_with_its_line)
         { "a @ https://a/a.whl --hash=sha256:" HASH, "NAME==VERSION" },
         { "a==1 --hash=md5:" HASH, "no --hash=sha256" },
         { "a==1 --hash=sha256:abc", "64 hexadecimal" },
+        { "\xff\xfe"
+          "a",
+          "save it as UTF-8" },
         { "-r other.txt", "cannot start with -r" },
     };
     ARENA(arena);

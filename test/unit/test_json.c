@@ -28,7 +28,12 @@ TEST(refuses_what_readers_disagree_on)
         { "{} \"open", "closing quote" },
         { "{} t", "not valid JSON" },
         { "{\n// note\n}", "line 2" },
-        { "[1,]", "not valid JSON" },
+        { "[1,]", "not valid JSON (a comma comes before \"]\")" },
+        { "{\"a\": 1,\r\n }", "line 2: not valid JSON (a comma comes before \"}\")" },
+        { "{\xe2\x80\x9c"
+          "a\": 1}",
+          "not valid JSON (unexpected character U+201C)" },
+        { "```json", "not valid JSON (unexpected \"`\")" },
         { "", "not valid JSON" },
         { "[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]", "nested" },
     };

@@ -66,7 +66,9 @@ TEST(errors_name_file_line_and_key)
         { "{\"limits\": {\"processes\": -1}}", "whole number" },
         { "{\"limits\": []}", "limits: must be an object, not a list" },
         { "{\"notices\": \"no\"}", "true or false" },
-        { "{\"on_violation\": \"warn\"}", "\"rewrite\" or \"refuse\"" },
+        { "{\"on_violation\": \"warn\"}", "\"rewrite\" or \"refuse\", not \"warn\"" },
+        { "{\"limits\": {\"processes\": 25e-1}}", "whole number" },
+        { "{\"limits\": {\"memory\": 1e999}}", "must be a size" },
         { "{\"mounts\": {\"allow\": [\"/a\",\n{\"source\": \"b\"}]}}",
           "line 2: mounts.allow[1].source" },
         { "{\"mounts\": {\"allow\": [{\"write\": true}]}}", "needs the key \"source\"" },
@@ -113,6 +115,32 @@ TEST(refuses_what_others_can_write)
     assert_contains(err.text, "/open");
 }
 
+TEST(reads_numbers_as_generators_write_them)
+{
+    ARENA(arena);
+    assert_int_equal(load(&arena,
+                          "{\"limits\": {\"cpus\": 0.30000000000000004, \"processes\": 2E+3, "
+                          "\"output\": 1.048576e+06}, \"network\": {\"inbound\": [80.0]}}"),
+                     0);
+    assert_true(profile.limits.cpus == 300000 && profile.limits.output == MIB);
+    assert_int_equal(profile.limits.processes, 2000);
+    assert_int_equal(profile.network.inbound[0].ports.last, 80);
+}
+
+TEST(a_space_around_a_pattern_does_not_disarm_it)
+{
+    ARENA(arena);
+    assert_int_equal(load(&arena, "{\"env\": {\"drop\": [\" INTERNAL_* \"]}}"), 0);
+    assert_string_equal(profile.env.drop[0], "INTERNAL_*");
+}
+
+TEST(a_file_that_is_too_large_names_the_limit)
+{
+    ARENA(arena);
+    assert_true(load(&arena, arena_printf(&arena, "%1048576s{}", "")) < 0);
+    assert_contains(err.text, "limit of 1MiB");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -122,6 +150,9 @@ int main(void)
         cmocka_unit_test(errors_name_file_line_and_key),
         cmocka_unit_test(an_error_in_a_parent_names_the_parent),
         cmocka_unit_test(refuses_what_others_can_write),
+        cmocka_unit_test(reads_numbers_as_generators_write_them),
+        cmocka_unit_test(a_space_around_a_pattern_does_not_disarm_it),
+        cmocka_unit_test(a_file_that_is_too_large_names_the_limit),
     };
     return cmocka_run_group_tests(tests, enter_temporary, remove_temporary);
 }

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/buffer.h"
+#include "base/text.h"
 
 static bool is_separator(int letter)
 {
@@ -122,7 +122,8 @@ int requirements_parse(struct arena *arena, struct span text, struct pin **ret, 
     BUFFER(joined);
     struct pin *list = NULL;
     struct span line;
-    span_accept(&text, "\xef\xbb\xbf");
+    if (text_begin_file(&text, err) < 0)
+        return -EINVAL;
     for (unsigned number = 1, first = 1; span_take_field(&text, '\n', &line); number++) {
         line = strip_comment(line);
         bool continues = line.size > 0 && line.data[line.size - 1] == '\\';

@@ -17,7 +17,7 @@ struct pin {
     struct pin *next;
 };
 
-/* An error starts with "line N: ". The list may come out empty. */
+/* An error in a line starts with "line N: ". The list may come out empty. */
 MUST_CHECK int requirements_parse(struct arena *arena, struct span text, struct pin **ret,
                                   struct error *err);
 
