@@ -1,4 +1,5 @@
-/* Which engine is calling, the container's place in a pod, and the engine's hooks. */
+/* Which engine is calling, the container's place in a pod, and what the engine sends along:
+ * annotations, a hostname and hooks. */
 #include <string.h>
 
 #include "base/path.h"
@@ -56,6 +57,14 @@ static bool has_podman_root(const struct rewrite *rw)
     return text_ends_with(root, "/merged") || is_long_id(path_name(root));
 }
 
+/* Podman's caller can replace the annotation that names it, but cannot move its bundle. */
+static bool has_podman_bundle(const struct rewrite *rw)
+{
+    const char *bundle = rw->facts->bundle;
+    return text_is(path_name(bundle), "userdata") &&
+           is_long_id(path_name(path_parent(rw->arena, bundle)));
+}
+
 static const char *label(const struct rewrite *rw, const char *annotation)
 {
     const char *text = json_get_string(rw->annotations, annotation);
@@ -76,7 +85,7 @@ static int join_pod(struct rewrite *rw, const char *type)
 {
     const char *pod_id = json_get_string(rw->annotations, CRI "sandbox-id");
     const char *pod_uid = json_get_string(rw->annotations, CRI "sandbox-uid");
-    if (rw->podman || rw->plan.engine != ENGINE_NONE)
+    if (rw->podman || has_podman_bundle(rw) || rw->plan.engine != ENGINE_NONE)
         return fail(rw->err, -EINVAL,
                     "only containerd may set the annotation " CRI "container-type");
     if (text_is(type, "sandbox")) {

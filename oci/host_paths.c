@@ -8,165 +8,28 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "oci/mounts.h"
+#include "oci/protected.h"
 
-/* No profile can allow these, what is in them, or a directory that holds them. */
-static const char *const sealed_paths[] = {
-    "/proc",
-    "/sys",
-    "/dev",
-    "/run/containerd",
-    "/run/containers",
-    "/run/crio",
-    "/run/dbus",
-    "/run/docker",
-    "/run/k3s",
-    "/run/podman",
-    "/run/runc",
-    "/run/runmoat",
-    "/run/runsc",
-    "/run/systemd",
-    "/var/lib/containerd",
-    "/var/lib/containers",
-    "/var/lib/docker",
-    "/var/lib/etcd",
-    "/var/lib/rancher/k3s/agent",
-    "/var/lib/rancher/k3s/server",
-    "/var/lib/kubelet",
-    "/var/lib/runmoat",
-    "/var/log/runmoat",
-    "/etc/containerd",
-    "/etc/docker",
-    "/etc/kubernetes",
-    "/etc/runmoat",
-};
-
-/* Engines can be told to keep these anywhere. */
-static const char *const socket_names[] = { "docker.sock", "containerd.sock", "podman.sock",
-                                            "podman/podman.sock", "crio.sock" };
-
-struct protected_path {
-    struct source_facts facts; /* `type` is 0 if it does not exist */
-    bool sealed;               /* what is in it is protected too */
-    struct protected_path *next;
-};
-
-static void protect(struct rewrite *rw, const char *path, bool sealed)
+static const char *find_root_problem(const struct rewrite *rw, const struct source_facts *root)
 {
-    struct protected_path *entry = arena_new(rw->arena, struct protected_path);
-    *entry = (struct protected_path){ .sealed = sealed, .next = rw->protected_paths };
-    if (rw->facts->inspect(rw->facts->context, path, &entry->facts) < 0)
-        entry->facts = (struct source_facts){ .path = path_clean(rw->arena, path) };
-    rw->protected_paths = entry;
-}
-
-/* The part of each mount's source that comes before `marker`. A caller who imitates the marker
- * only protects more. */
-static void protect_above(struct rewrite *rw, const char *marker)
-{
-    const char *last = NULL;
-    JSON_FOREACH(mount, json_get(rw->spec, "mounts")) {
-        const char *source = json_get_string(mount, "source");
-        const char *found = source && source[0] == '/' ? strstr(source, marker) : NULL;
-        const char *root = found ? arena_copy(rw->arena, source, (size_t)(found - source)) : "";
-        if (root[0] && !text_is(root, last))
-            protect(rw, last = root, true);
-    }
-}
-
-/* Data roots move, so find this engine's from where it keeps the container's own files. */
-static void protect_data_root(struct rewrite *rw)
-{
-    if (rw->plan.engine == ENGINE_DOCKER)
-        protect_above(rw, arena_printf(rw->arena, "/containers/%s/", rw->engine_id));
-    if (rw->plan.pod_uid)
-        protect_above(rw, arena_printf(rw->arena, "/pods/%s/", rw->plan.pod_uid));
-    protect_above(rw, "/io.containerd.grpc.v1.cri/");
-
-    const char *driver =
-        strstr(rw->plan.rootfs, "/overlay2/") ?: strstr(rw->plan.rootfs, "/overlay/");
-    bool engines = rw->plan.engine == ENGINE_DOCKER || rw->plan.engine == ENGINE_PODMAN;
-    if (engines && driver && driver != rw->plan.rootfs)
-        protect(rw, arena_copy(rw->arena, rw->plan.rootfs, (size_t)(driver - rw->plan.rootfs)),
-                true);
-    if (rw->plan.engine != ENGINE_NONE)
-        protect(rw, rw->plan.rootfs, false);
-}
-
-const char *located_within(const struct rewrite *rw, const struct source_facts *inner,
-                           const struct source_facts *outer)
-{
-    const char *inner_place = rw->facts->locate(rw->facts->context, inner);
-    const char *outer_place = rw->facts->locate(rw->facts->context, outer);
-    return inner_place && outer_place ? path_within(inner_place, outer_place) : NULL;
-}
-
-static const char *find_socket(const struct rewrite *rw, const char *directory)
-{
-    for (size_t i = 0; i < LENGTH(socket_names); i++) {
-        const char *path = path_from(rw->arena, directory, socket_names[i]);
-        struct source_facts found;
-        if (rw->facts->inspect(rw->facts->context, path, &found) >= 0 && found.type == S_IFSOCK &&
-            path_within(found.path, directory))
-            return path;
-    }
-    return NULL;
-}
-
-/* With `through_binds`, also sees a directory that is mounted a second time under another name. */
-static const char *find_held(const struct rewrite *rw, const struct source_facts *source,
-                             bool through_binds)
-{
-    if (text_is(source->path, "/"))
-        return "is the host's root";
-    const char *held = find_socket(rw, source->path);
-    for (const struct protected_path *entry = rw->protected_paths; entry && !held;
-         entry = entry->next)
-        if (path_within(entry->facts.path, source->path) ||
-            (through_binds && entry->facts.type && located_within(rw, &entry->facts, source)))
-            held = entry->facts.path;
-    if (text_is(held, source->path))
-        return "is a protected directory of the host";
-    return held ? arena_printf(rw->arena, "holds %s, which is protected", held) : NULL;
-}
-
-/* Docker's and Podman's <data>/volumes/<name>/_data holds a user's files, not the engine's. */
-static const char *find_volume(struct arena *arena, const char *path)
-{
-    for (; !text_is(path, "/"); path = path_parent(arena, path))
-        if (text_is(path_name(path), "_data") &&
-            text_is(path_name(path_parent(arena, path_parent(arena, path))), "volumes"))
-            return path;
-    return NULL;
-}
-
-static const char *find_enclosing(const struct rewrite *rw, const char *path)
-{
-    const char *volume = find_volume(rw->arena, path);
-    for (const struct protected_path *entry = rw->protected_paths; entry; entry = entry->next) {
-        const char *rest = volume ? path_within(volume, entry->facts.path) : NULL;
-        if (text_after(rest, "volumes/") || text_after(rest, "storage/volumes/"))
-            continue;
-        if (entry->sealed && path_within(path, entry->facts.path))
-            return arena_printf(rw->arena, "is in %s, which is protected", entry->facts.path);
-    }
-    return NULL;
+    if (root->type != S_IFDIR)
+        return "is not a directory";
+    /* Engines keep roots in their state and data, so most protected directories may enclose one. */
+    bool holds_no_roots = path_within(root->path, "/proc") || path_within(root->path, "/sys") ||
+                          path_within(root->path, "/etc");
+    return find_held(rw, root, false) ?: holds_no_roots ? find_enclosing(rw, root->path) : NULL;
 }
 
 int pass_root(struct rewrite *rw)
 {
-    for (size_t i = 0; i < LENGTH(sealed_paths); i++)
-        protect(rw, sealed_paths[i], true);
-    protect(rw, rw->facts->state_root, true);
-
+    protect_host(rw);
     const struct json *given = json_get(rw->spec, "root");
     const char *path = path_from(rw->arena, rw->facts->bundle, json_get_string(given, "path"));
     struct source_facts root;
     int r = rw->facts->resolve_source(rw->facts->context, path, &root);
     if (r < 0)
         return fail(rw->err, -EINVAL, "cannot open the root %.500s: %s", path, error_describe(r));
-    const char *problem = root.type == S_IFDIR ? find_held(rw, &root, false) : "is not a directory";
-    if (!problem && (path_within(root.path, "/proc") || path_within(root.path, "/sys")))
-        problem = "belongs to the host's kernel";
+    const char *problem = find_root_problem(rw, &root);
     if (problem)
         return fail(rw->err, -EINVAL, "%.500s cannot be a sandbox's root: it %s", root.path,
                     problem);
@@ -230,7 +93,7 @@ static void judge_at(struct rewrite *rw, const struct bind *bind, const char *pa
 {
     const struct mount_rule *rule = find_mount_rule(rw->profile, path);
     struct source_facts source = bind->source;
-    const char *problem = find_odd_type(&source) ?: find_held(rw, &source, rule);
+    const char *problem = find_odd_type(&source) ?: find_held(rw, &source, rule != NULL);
     source.path = path;
     if (!problem && path != bind->source.path)
         problem = find_held(rw, &source, false);
@@ -268,12 +131,21 @@ void judge_alias(struct rewrite *rw, const struct bind *bind)
                "%s stands for another host path", bind->source.path);
 }
 
+/* Whoever makes a volume can bind any directory there, with `--opt o=bind`. That directory may hold
+ * volumes of its own, so every one on the way counts. */
+static bool is_in_bound_volume(const struct rewrite *rw, const char *path)
+{
+    for (; (path = find_volume(rw->arena, path)); path = path_parent(rw->arena, path)) {
+        struct source_facts top;
+        if (rw->facts->inspect(rw->facts->context, path, &top) < 0 || top.mount_root)
+            return true;
+    }
+    return false;
+}
+
 void judge_host_path(struct rewrite *rw, const struct bind *bind)
 {
-    /* Whoever makes a volume can bind any directory there, with `--opt o=bind`. */
-    const char *volume = find_volume(rw->arena, bind->source.path);
-    struct source_facts top;
-    if (volume && (rw->facts->inspect(rw->facts->context, volume, &top) < 0 || top.mount_root))
+    if (is_in_bound_volume(rw, bind->source.path))
         judge_alias(rw, bind);
     else
         judge_at(rw, bind, bind->source.path);

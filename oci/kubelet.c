@@ -11,6 +11,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "oci/mounts.h"
+#include "oci/protected.h"
 
 #define PLUGIN_PREFIX "kubernetes.io~"
 

@@ -9,6 +9,7 @@ oci_sources = files(
     'limits.c',
     'mounts.c',
     'process.c',
+    'protected.c',
     'rewrite.c',
     'schema.c',
     'secret_names.c',

@@ -33,9 +33,6 @@ void judge_alias(struct rewrite *rw, const struct bind *bind);
 /* Plans it, unless it is a socket, a device or the like. */
 void plan_host_mount(struct rewrite *rw, const struct bind *bind, bool write);
 const struct mount_rule *find_mount_rule(const struct profile *profile, const char *path);
-/* The part of `inner` below `outer` in their filesystem, however each is reached, or NULL. */
-const char *located_within(const struct rewrite *rw, const struct source_facts *inner,
-                           const struct source_facts *outer);
 
 /* kubelet.c */
 

@@ -114,7 +114,7 @@ struct plan {
     const char *pod_id;  /* with ROLE_MEMBER, the id of the pod's pause container */
     const char *pod_uid; /* or NULL */
     const char *image;   /* or NULL */
-    const char *name;    /* Docker's name, namespace/pod/container, or NULL */
+    const char *name;    /* namespace/pod/container, or NULL outside a pod */
 
     const char *rootfs; /* the engine's, absolute and checked */
     int rootfs_handle;

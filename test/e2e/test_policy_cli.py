@@ -111,6 +111,13 @@ def test_an_operators_default_is_inherited_but_not_by_shipped_profiles(profile):
     assert shown("strict")["limits"]["time"] == "1h"
 
 
+def test_a_loop_through_the_implied_parent_is_explained(profile):
+    base = profile(b"{}")
+    profile(name="default", extends=base)
+    error = run(RUNMOAT, "profile", "check", "default").stderr
+    assert f'{base}.json: with no "extends", it extends "default": ' in error
+
+
 def test_what_show_prints_is_itself_a_profile(profile):
     agent = shown("agent")
     assert shown(profile(json.dumps(agent).encode())) == agent
@@ -159,6 +166,20 @@ def test_a_volume_that_binds_a_host_directory_is_judged_as_that_directory(docker
     assert read(str(tmp_path)) == "host"
 
 
+def test_a_volume_inside_a_bound_one_is_judged_by_what_is_behind_it(docker, tmp_path):
+    inner = "volumes/other/_data"
+    (tmp_path / inner).mkdir(parents=True)
+    (tmp_path / inner / "file").write_text("host")
+    docker.output("volume", "create", "-otype=none", "-oo=bind", f"-odevice={tmp_path}", "outer")
+    flags = ["-v", "outer:/outer:ro", "-v", f"/var/lib/docker/volumes/outer/_data/{inner}:/data:ro"]
+
+    def read(allowed):
+        return docker.sh("cat /data/file", *flags, profile={"mounts": {"allow": [allowed]}}).stdout
+
+    assert read("/var/lib/docker/volumes/outer") == ""
+    assert read(str(tmp_path)) == "host"
+
+
 def test_what_root_writes_in_dev_counts_as_memory(docker):
     def fill(mebibytes):
         script = f"dd if=/dev/zero of=/dev/big bs=1M count={mebibytes} 2>/dev/null"
@@ -171,6 +192,15 @@ def test_what_root_writes_in_dev_counts_as_memory(docker):
 def test_a_plain_podman_run_and_exec_pass_strict(podman):
     result = podman.start("bb", "sleep", "1000", profile="strict").exec("echo", "ran")
     assert (result.stdout, result.stderr) == ("ran\n", "")
+
+
+def test_podman_cannot_pose_as_a_pod(podman):
+    disguise = "--annotation=io.container.manager=other"
+    assert podman.sh("echo ran", disguise).stdout == "ran\n"
+    result = podman.sh(
+        "echo ran", disguise, "--annotation=io.kubernetes.cri.container-type=sandbox"
+    )
+    assert result.stdout == "" and "only containerd may set" in result.stderr
 
 
 def test_a_plain_ctr_run_passes_strict(ctr):

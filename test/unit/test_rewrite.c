@@ -100,6 +100,8 @@ TEST(bad_specs_are_errors_that_name_the_key)
         { NAMESPACES("{'type': 'network', 'path': '/proc/9/ns/net'}"), "another container" },
         { "{'root': {'path': '/'}}", "host's root" },
         { "{'root': {'path': '/var'}}", "protected" },
+        { "{'root': {'path': '/etc/kubernetes/pki'}}", "is in /etc/kubernetes" },
+        { "{'root': {'path': '/proc/1'}}", "is in /proc" },
         { "{'root': {'path': '/srv/engine'}}", "docker.sock" },
         { "{'root': {'path': 'absent'}}", "cannot open the root" },
     };

@@ -94,6 +94,7 @@ TEST(some_sources_pass_under_no_rule)
         { "/var/lib/docker/containers", "protected" },
         { "/var/lib/docker/overlay2/x/volumes/a/_data", "protected" },
         { "/var/lib/docker/volumes/bound/_data", "another host path" },
+        { "/var/lib/docker/volumes/bound/_data/volumes/a/_data", "another host path" },
         { "/proc/1", "protected" },
         { FAKE_VOLUMES "configmap/config", "protected" },
     };
@@ -223,6 +224,26 @@ TEST(mounts_are_bounded)
     assert_int_equal(try_rewrite("docker", "default", patch), -E2BIG);
 }
 
+TEST(no_mount_or_root_holds_a_file_of_the_profiles_secrets)
+{
+    static const char *const holders[] = {
+        "'brokers': [{'name': 'b', 'upstream': 'https://a.com', 'allow': ['GET /'], "
+        "'header': 'X', 'secret_file': '/srv/keys/a'}]",
+        "'network': {'proxy': {'credentials_file': '/srv/keys/a'}}",
+    };
+    for (size_t i = 0; i < LENGTH(holders); i++) {
+        const char *profile =
+            arena_printf(&arena, "{'mounts': {'allow': ['/srv']}, %s}", holders[i]);
+        mount_data("docker", profile, "/srv/keys");
+        assert_one_notice("/srv/keys holds /srv/keys/a, which is protected");
+        mount_data("docker", profile, "/srv/keys/a");
+        assert_null(planned("/data"));
+        mount_data("docker", profile, "/srv/keys/b");
+        assert_planned("/data", MOUNT_HOST, false);
+        assert_int_equal(try_rewrite("ctr", profile, "{'root': {'path': '/srv/keys'}}"), -EINVAL);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -238,6 +259,7 @@ int main(void)
         cmocka_unit_test(a_path_that_only_looks_like_the_pods_is_dropped),
         cmocka_unit_test(an_empty_dir_is_shared_by_name),
         cmocka_unit_test(mounts_are_bounded),
+        cmocka_unit_test(no_mount_or_root_holds_a_file_of_the_profiles_secrets),
     };
     return cmocka_run_group_tests(tests, NULL, free_arena);
 }
