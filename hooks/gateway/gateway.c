@@ -88,6 +88,7 @@ static void live(void *argument)
 
 int gateway_run(const struct broker_service *service)
 {
+    /* Asked for no event, poll reports only a descriptor that is not open, or has hung up. */
     if (fd_wait(GATEWAY_FD_CONTROL, 0, 0) != 0) {
         fputs("This is a part of runmoat, which starts it when it is needed.\n", stderr);
         return 2;

@@ -84,6 +84,9 @@ int outbound_relay_http(struct outbound *outbound)
     ARENA(arena);
     struct http_head *head;
     int r = receive_checked(outbound, &arena, &head);
+    /* A spare connection that a client resets or leaves idle says nothing of the destination. */
+    if (r == -ECONNRESET || r == -ETIMEDOUT)
+        r = -ENODATA;
     if (r >= 0)
         r = outbound_dial(outbound);
     if (r < 0) {

@@ -10,7 +10,7 @@ MUST_CHECK int monitor_await_start(struct gateway *gateway, struct fd_list *ret_
 /* Takes the monitor's messages until it says stop, or has gone. */
 void monitor_serve(struct gateway *gateway);
 
-/* `text` may be NULL. */
+/* `key` and `text` may be NULL together. */
 void monitor_send_text(const char *type, const char *key, const char *text);
 /* `event` may be NULL. */
 void monitor_send_fields(const char *type, const char *event, const struct json *fields);

@@ -11,7 +11,8 @@ struct outbound {
     struct error err;
 };
 
-/* These three fail with `err` set. `what` names where `claimed` came from: "the Host header". */
+/* These three fail with the outbound's `err` set. `what` says where the sandbox claimed a server's
+ * name: "the Host header". */
 MUST_CHECK int outbound_check_server(struct outbound *outbound, const char *what,
                                      const char *claimed);
 MUST_CHECK int outbound_dial(struct outbound *outbound);

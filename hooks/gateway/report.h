@@ -32,7 +32,8 @@ struct attempt {
     struct json *fields; /* with its "destination" */
     const char *subject; /* what a notice calls it; NULL for no notice */
 };
-/* Adds the verdict that `code` stands for and, if that is negative, the reason in `err`. */
+/* Adds the verdict that `code` stands for and, if that is negative, the reason in `err`. There is
+ * no notice for -ENODATA, which means that the sandbox gave up before it had said anything. */
 void report_attempt(struct gateway *gateway, const struct attempt *attempt, int code,
                     const struct error *err);
 void report_add_traffic(struct gateway *gateway, struct json *fields, const struct traffic *traffic,

@@ -26,8 +26,9 @@ static void complete(const struct resolv_conf *conf, const char *typed, struct c
         add(ret, typed, "");
 }
 
-/* A name that a rule spells out is completed as under runc. Not so one that a wildcard matched, and
- * none where the profile has its own resolvers, since the caller chooses the search domains. */
+/* Keeps each completion that a rule allows. If the typed name is allowed, the others are kept too,
+ * as under runc, but marked as derived. The caller chooses the search domains, so that is not done
+ * for a name that "*.NAME" matched, nor where the profile has its own resolvers. */
 static struct decision select_names(const struct network_policy *policy,
                                     const struct candidates *all, struct decision typed,
                                     uint16_t port, struct candidates *ret)

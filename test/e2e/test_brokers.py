@@ -316,6 +316,14 @@ def test_a_slow_upstream_is_given_up_and_holds_up_no_other_call(client, internet
 
 
 @newest
+def test_a_body_that_never_comes_is_not_blamed_on_the_upstream(client, internet):
+    head = request("POST /v1/users/7/quote", "Content-Length: 2", host="small.broker")
+    response = client.converse("small.broker", 80, head, b"\r\n\r\n")
+    assert status(response) == 504
+    assert b"the sandbox was silent" in response and b"limits.silence" in response
+
+
+@newest
 def test_a_response_that_was_cut_does_not_pass_for_whole(client, internet):
     for framing in (
         "Content-Length: 9\r\n\r\nhalf",
@@ -327,7 +335,7 @@ def test_a_response_that_was_cut_does_not_pass_for_whole(client, internet):
 
 
 @newest
-def test_sizes_and_rate_are_limited(client, internet):
+def test_sizes_and_rate_are_limited(client, internet, audit):
     def small(line, *headers, body=""):
         return call(client, line, *headers, host="small.broker", body=body)
 
@@ -343,6 +351,7 @@ def test_sizes_and_rate_are_limited(client, internet):
     internet.pages["/v1/rates/big"] = lambda web: web.raw(b"HTTP/1.1 200 OK\r\n\r\n" + b"x" * 11)
     code, shown, _ = client.sh("curl -s http://small.broker/v1/rates/big")
     assert code != 0 and len(shown) <= 10
+    assert audit.wait("broker", path="/v1/rates/big", status=200)["verdict"] == "denied"
 
     assert [status(call(client, host="rare.broker")) for _ in range(3)] == [200, 200, 429]
 
@@ -365,11 +374,25 @@ def test_a_broker_goes_through_the_proxy_or_to_the_hosts_loopback(docker, intern
 
 
 @newest
-def test_an_unreadable_ca_file_starts_nothing(docker, internet, leftovers):
-    result = docker.sh("echo ran", profile={"brokers": [broker(internet, ca_file="/missing.pem")]})
+@pytest.mark.parametrize(
+    ("path", "why"), [("/missing.pem", "Not found"), ("/dev/null", "Not a regular file")]
+)
+def test_an_unreadable_ca_file_starts_nothing(docker, internet, leftovers, path, why):
+    result = docker.sh("echo ran", profile={"brokers": [broker(internet, ca_file=path)]})
     assert result.stdout == "" and result.returncode == 125
-    assert f"broker {RATES}: cannot read /missing.pem" in result.stderr
+    assert f"broker {RATES}: cannot read {path}: {why}" in result.stderr
     leftovers.check()
+
+
+@newest
+def test_an_allowed_directory_that_holds_the_secret_is_not_mounted(docker, internet, tmp_path):
+    (tmp_path / "key").write_text(KEY)
+    probe = ["cat /data/key", "-v", f"{tmp_path}:/data:ro"]
+    profile = {"mounts": {"allow": [str(tmp_path)]}}
+    assert docker.sh(*probe, profile=profile).stdout == KEY
+    profile["brokers"] = [broker(internet, secret_file=str(tmp_path / "key"))]
+    result = docker.sh(*probe, profile=profile)
+    assert result.stdout == "" and "key, which is protected" in result.stderr
 
 
 def test_a_pod_calls_a_broker(kube, internet):

@@ -340,6 +340,18 @@ def test_http_that_could_name_another_host_is_refused(client, internet, audit, f
     assert internet.connections == []
 
 
+def test_a_connection_that_the_client_abandons_gets_no_notice(docker, internet, audit):
+    script = f"""if 1:
+        import socket, struct, urllib.request
+        with socket.create_connection(("{WWW}", 80)) as spare:
+            print(urllib.request.urlopen("http://{WWW}/").status)
+            spare.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    """
+    result = docker.run("debian", "python3", "-c", script, profile={"network": NETWORK})
+    assert (result.stdout, result.stderr) == ("200\n", "")
+    assert audit.wait("connection", verdict="failed")["sent"] == 0
+
+
 def test_every_request_on_a_kept_connection_is_checked(client, internet, audit):
     other = request(host="other.example.test")
     assert client.exchange(WWW, 80, GET * 3).count(b"hello") == 3

@@ -32,11 +32,14 @@ struct call {
     struct error err;
 };
 
-#define call_refuse(call, http_status, code, ...) \
-    ((call)->status = (http_status), fail(&(call)->err, code, __VA_ARGS__))
+#define call_refuse(call, http_status, code, ...)                        \
+    ((call)->status = (call)->answered ? (call)->status : (http_status), \
+     fail(&(call)->err, code, __VA_ARGS__))
 
 /* In upstream.c. Each fails with the call's `err` set. */
 
+/* For a wait past limits.silence. `who` is "the upstream", "the sandbox" or the like. */
+MUST_CHECK int call_refuse_silence(struct call *call, const char *who);
 /* Charges the rate, connects, and sends a head of `headers` and the secret. The secret goes only to
  * the broker's own upstream. */
 MUST_CHECK int upstream_begin(struct call *call, const struct url *url, const char *method,

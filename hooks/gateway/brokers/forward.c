@@ -7,9 +7,8 @@
 
 static bool omit_from_request(struct span name, const void *context)
 {
-    /* With these, some servers would act on another method or path than the one that was checked.
-     */
     static const char *const always[] = {
+        /* With these, some servers would act on another method, path or client. */
         "X-HTTP-Method-Override",
         "X-HTTP-Method",
         "X-Method-Override",
@@ -61,6 +60,10 @@ static int send_body(struct call *call)
         return refuse_size(call);
     if (r == -EBADMSG)
         return call_refuse(call, 400, DENIED, "the HTTP body is malformed or cut");
+    /* What was being sent is still in the input if it was the upstream that did not read. */
+    if (r == -ETIMEDOUT)
+        return call_refuse_silence(
+            call, call->inside->input.size > 0 ? "the upstream or the sandbox" : "the sandbox");
     /* An upstream that hung up may have answered first. */
     if (r == -EPIPE || r == -ECONNRESET) {
         call->request->last = call->inside->said_why = true;

@@ -55,6 +55,9 @@ int gate_load(struct arena *arena, const char *requirements, struct gate **ret, 
     BUFFER(text);
     struct gate *gate = *ret = arena_new(arena, struct gate);
     int r = file_read(AT_FDCWD, requirements, REQUIREMENTS_MAX, &text);
+    if (r == -EFBIG)
+        return fail(err, r, "%s is larger than the limit of %s", requirements,
+                    format_size(REQUIREMENTS_MAX).text);
     if (r < 0)
         return fail_code(err, r, "cannot read %s", requirements);
     r = requirements_parse(arena, span_of(text.data, text.size), &gate->pins, err);

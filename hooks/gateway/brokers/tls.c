@@ -17,11 +17,12 @@ struct tls_trust {
 static int map_file(const char *path, struct span *ret)
 {
     struct stat status;
-    CLOSED int fd = file_open(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0, 0);
+    CLOSED int located = file_open(AT_FDCWD, path, O_PATH, 0, 0);
+    CLOSED int fd = located < 0 ? located : file_reopen_regular(located);
     if (fd < 0 || fstat(fd, &status) < 0)
         return fd < 0 ? fd : negative_errno();
-    if (!S_ISREG(status.st_mode) || status.st_size == 0 || status.st_size > INT_MAX)
-        return -ENODATA;
+    if (status.st_size == 0 || status.st_size > INT_MAX)
+        return status.st_size == 0 ? -ENODATA : -EFBIG;
     void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (data == MAP_FAILED)
         return negative_errno();

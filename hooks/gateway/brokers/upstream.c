@@ -83,19 +83,19 @@ static int refuse_size(struct call *call, uint64_t limit)
                            : " (an operator can raise the broker's limits.response)");
 }
 
-static int refuse_silence(struct call *call)
+int call_refuse_silence(struct call *call, const char *who)
 {
     return call_refuse(call, 504, -ETIMEDOUT,
-                       "the upstream was silent for %s (an operator can raise the broker's "
+                       "%s was silent for %s (an operator can raise the broker's "
                        "limits.silence)",
-                       format_duration(call->broker->config->limits.silence).text);
+                       who, format_duration(call->broker->config->limits.silence).text);
 }
 
 int upstream_receive_head(struct call *call, struct http_head **ret)
 {
     int r = http_receive_response(&call->outside, call->arena, ret, &call->err);
     if (r == -ETIMEDOUT)
-        return refuse_silence(call);
+        return call_refuse_silence(call, "the upstream");
     if (r < 0)
         return fail_within(&call->err, r == -ENODATA ? -ECONNRESET : r, "the upstream");
     uint64_t limit = call->broker->config->limits.response;
@@ -112,7 +112,7 @@ int upstream_receive_body(struct call *call, const struct http_head *head, uint6
     if (r == -EMSGSIZE)
         return refuse_size(call, limit);
     if (r == -ETIMEDOUT)
-        return refuse_silence(call);
+        return call_refuse_silence(call, "the upstream or the sandbox");
     return r < 0 ? fail_code(&call->err, r, "the response was cut short") : 0;
 }
 
