@@ -65,12 +65,15 @@ static void kill_exec(struct monitor *monitor)
     monitor_at(monitor, clock_boot_usec() + KILL_TIMEOUT_USEC, on_kill_timeout);
 }
 
-static void on_reaped(struct monitor *monitor, pid_t pid, int status)
+static void on_reaped(struct monitor *monitor, pid_t pid, int status, bool signalled)
 {
     struct exec *exec = (struct exec *)monitor;
     if (pid != exec->task.pid)
         return;
     runsc_task_close(&exec->task);
+    /* runsc itself was killed, and the process that it waited for may still be running. */
+    if (signalled)
+        kill_exec(monitor);
     if (!exec->ending)
         unlink(exec->pid_file);
     bool linger = !monitor->relay.terminal && status < 128;

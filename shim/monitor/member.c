@@ -47,7 +47,7 @@ static void kill_member(struct monitor *monitor)
         monitor_finish(monitor, 128 + SIGKILL, 0);
 }
 
-static void on_reaped(struct monitor *monitor, pid_t pid, int status)
+static void on_reaped(struct monitor *monitor, pid_t pid, int status, UNUSED bool signalled)
 {
     struct runsc_task *waiter = &((struct member *)monitor)->waiter;
     struct error ignored;

@@ -109,7 +109,7 @@ static void reap(struct monitor *monitor)
         for (size_t i = 0; i < SIGNAL_SENDERS_MAX; i++)
             if (monitor->senders[i] == pid)
                 monitor->senders[i] = 0;
-        monitor->kind->reaped(monitor, pid, process_shell_status(status));
+        monitor->kind->reaped(monitor, pid, process_shell_status(status), WIFSIGNALED(status));
     }
 }
 

@@ -18,7 +18,7 @@ struct monitor_kind {
     void (*signal)(struct monitor *monitor, int number);
     /* Sees to it that the workload ends, and that monitor_finish follows. */
     void (*kill)(struct monitor *monitor);
-    void (*reaped)(struct monitor *monitor, pid_t pid, int status);
+    void (*reaped)(struct monitor *monitor, pid_t pid, int status, bool signalled);
 };
 
 struct monitor {

@@ -17,10 +17,15 @@
 
 static void report_audit(void *context, const char *event, const struct json *fields)
 {
-    if (guard_killed_everything() && text_is(event, "gateway_lost"))
+    struct sandbox *sandbox = context;
+    bool lost = text_is(event, "gateway_lost"), unused = sandbox->parked && !sandbox->taken;
+    /* So that a pool replaces it, and gives no job a sandbox without its network. */
+    if (lost && unused)
+        monitor_stop(context, REASON_ERROR, "the gateway has ended");
+    if (lost && (unused || guard_killed_everything()))
         return;
-    record_event(((struct monitor *)context)->state, event, fields);
-    tenant_note_event(&((struct sandbox *)context)->server, fields);
+    record_event(sandbox->monitor.state, event, fields);
+    tenant_note_event(&sandbox->server, fields);
 }
 
 static void report_question(void *context, const char *destination)
@@ -72,7 +77,7 @@ static void kill_sandbox(struct monitor *monitor)
     }
 }
 
-static void on_reaped(struct monitor *monitor, pid_t pid, int status)
+static void on_reaped(struct monitor *monitor, pid_t pid, int status, UNUSED bool signalled)
 {
     struct sandbox *sandbox = (struct sandbox *)monitor;
     if (pid == sandbox->boot.pid)

@@ -59,7 +59,10 @@ static int park(struct site *site, const struct offer *offer, struct error *err)
         return r;
     struct pollfd waits[] = { { LINK, POLLIN }, { site->monitor.link, POLLIN } };
     TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1));
-    return waits[0].revents ? 0 : -ESRCH;
+    if (waits[0].revents)
+        return 0;
+    shutdown(LINK, SHUT_RDWR); /* or the pool could send us a job while we clear up */
+    return -ESRCH;
 }
 
 static int serve(struct site *site, const struct offer *offer, struct visit *visit, int pool,
