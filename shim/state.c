@@ -209,7 +209,10 @@ int state_remove(const char *root, const char *id, struct error *err)
     /* Docker gives runc the same root. Our directories are empty or have a lock. */
     if (rmdir(path) == 0 || access(path_from(&arena, path, LOCK), F_OK) < 0)
         return 0;
-    unlink(path_from(&arena, path, RECORD));
+    /* The lock goes last, so that what a killed `delete` leaves is still known as ours. */
+    for (const char *const *name = (const char *[]){ RECORD, LEDGER, STATE_CONTROL, NULL }; *name;
+         name++)
+        unlink(path_from(&arena, path, *name));
     int r = file_remove_tree(AT_FDCWD, path);
     return r < 0 ? fail_code(err, r, "cannot remove %s", path) : 0;
 }
