@@ -93,10 +93,26 @@ def test_text_from_the_workload_stays_text(log):
     assert json.loads(as_json.split("\n")[0])["command"] == [hostile]
 
 
+def test_no_command_is_too_long_to_be_shown(log, bundle):
+    """Each of these bytes takes one in a bundle, and six in the log."""
+    padding = ["\x7f" * 100_000] * 15
+    box = bundle("true", *padding, flags=["--audit-log", log.path])
+    box.spec = json.dumps(box.spec).replace("\\u007f", "\x7f").encode()
+    box.run()
+    result = log("audit", "--json")
+    assert result.stderr == ""
+    assert json.loads(result.stdout.split("\n")[0])["command"] == ["true", *padding]
+
+
+def test_the_table_says_when_it_leaves_out_what_was_withheld(log):
+    log.add(line("start", changes=[{"subject": f"s{n}", "asked": True} for n in range(40)]))
+    assert log("audit").stdout.endswith(",s31,...\n")
+
+
 def test_damaged_lines_cost_no_other_event(log):
     torn = numbered(99)[:40]
     log.add(numbered(0), torn, b"\n", numbered(1), torn, b"\0" * 100, numbered(2))
-    log.add(b"x" * 10_000_000, b"\n\xff\xfe\n\n", numbered(3), torn)
+    log.add(b"x" * 40_000_000, b"\n\xff\xfe\n\n", numbered(3), torn)
     result = log("audit", "--json")
     assert numbers(result.stdout) == [0, 1, 2, 3]
     assert result.stderr == "runmoat: skipped 4 damaged lines\n"

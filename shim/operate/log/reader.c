@@ -69,6 +69,8 @@ static void read_file(struct log_reader *reader, const struct log_file *file,
     gzseek(file->stream, (z_off_t)cursor->offset, SEEK_SET);
     for (int size; (size = gzread(file->stream, chunk, sizeof(chunk))) > 0;) {
         buffer_append(&pending, chunk, (size_t)size);
+        if (pending.size <= LOG_LINE_MAX && !memchr(chunk, '\n', (size_t)size))
+            continue;
         struct span rest = span_of(pending.data, pending.size), line;
         for (; span_take_until(&rest, '\n', &line); overlong = false)
             if (overlong)

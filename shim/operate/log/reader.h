@@ -8,7 +8,8 @@
 #include "shim/operate/log/files.h"
 
 enum {
-    LOG_LINE_MAX = 8 * 1024 * 1024, /* a MiB of recorded input may take six when escaped */
+    /* A command may fill a bundle's 4 MiB, and each byte may take six when escaped. */
+    LOG_LINE_MAX = 32 * 1024 * 1024,
     LOG_CURSORS_MAX = 2 * LOG_FILES_MAX
 };
 

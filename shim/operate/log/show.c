@@ -98,12 +98,12 @@ static void append_changes(const struct event *event, struct buffer *out)
 {
     const char *subject = "";
     size_t count = 0;
-    for (struct event_field field = { 0 }; count < WORDS_SHOWN_MAX && event_next(event, &field);) {
+    for (struct event_field field = { 0 }; count <= WORDS_SHOWN_MAX && event_next(event, &field);) {
         if (text_is(field.key, "changes.subject"))
             subject = field.value;
         if (text_is(field.key, "changes.asked") && text_is(field.value, "true")) {
             buffer_append_text(out, count++ == 0 ? " withheld=" : ",");
-            append_value(out, subject);
+            append_value(out, count > WORDS_SHOWN_MAX ? "..." : subject);
         }
     }
 }
