@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import OLD_RUNSC, RUNMOAT, output, run, wait_for
+from lab import BUILD, OLD_RUNSC, RUNMOAT, output, run, wait_for
 
 PROMISES = [
     "privileges",
@@ -190,6 +190,8 @@ def test_what_the_host_lacks_is_named(tmp_path):
         ("mount --bind /dev/null /usr/sbin/nft", "nftables"),
         ("mount -t tmpfs none /sys/fs/cgroup", "cgroups"),
         ("mount -t tmpfs -o ro none /var/log", "audit log"),
+        ("mount -t tmpfs none /var/log && mkdir -p /var/log/runmoat/audit.jsonl", "audit log"),
+        (f"mount --bind /dev/null {BUILD}/runmoat-collect", "programs"),
     ]:
         script = f'{breakage} && exec "$@"'
         result = run("unshare", "-m", "sh", "-c", script, "-", RUNMOAT, "doctor", *arguments)

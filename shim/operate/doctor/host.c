@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -138,14 +139,15 @@ static void check_firewall(struct doctor *doctor)
 static void check_helpers(struct doctor *doctor)
 {
     static const char *const helpers[] = { "runmoat-launcher", "runmoat-gateway",
-                                           "runmoat-gateway-brokers" };
+                                           "runmoat-gateway-brokers", "runmoat-collect",
+                                           "runmoat-unpack" };
     for (size_t i = 0; i < LENGTH(helpers); i++)
         if (!program_find_helper(doctor->arena, helpers[i])) {
             doctor_report(doctor, FAILED, "programs", "install runmoat again",
                           "%s is neither beside runmoat nor in " RUNMOAT_LIBEXECDIR, helpers[i]);
             return;
         }
-    doctor_pass(doctor, "programs", "runmoat " RUNMOAT_VERSION ", with its launcher and gateway");
+    doctor_pass(doctor, "programs", "runmoat " RUNMOAT_VERSION ", with its helpers");
 }
 
 static void check_audit_log(struct doctor *doctor)
@@ -156,9 +158,13 @@ static void check_audit_log(struct doctor *doctor)
         existing = path_parent(doctor->arena, existing);
     uint64_t room = (uint64_t)filesystem.f_bfree * filesystem.f_frsize;
     const char *fix = "no sandbox starts unless its record can be written: make room there";
-    if (access(existing, W_OK) < 0)
+    struct stat status;
+    int code = access(existing, W_OK) < 0 ? errno : 0;
+    if (stat(log, &status) == 0 && S_ISDIR(status.st_mode))
+        code = EISDIR;
+    if (code != 0)
         doctor_report(doctor, FAILED, "audit log", "make it a writable file, or pass --audit-log",
-                      "cannot write %s: %s", log, error_describe(errno));
+                      "cannot write %s: %s", log, error_describe(code));
     else if (room < LOG_ROOM_MIN)
         doctor_report(doctor, room == 0 ? FAILED : WARNING, "audit log", fix,
                       "only %s are left for %s", format_size(room).text, log);
