@@ -49,6 +49,12 @@ int file_reopen_regular(int path_fd)
     return file_open(AT_FDCWD, fd_path(path_fd).text, O_RDONLY, 0, 0);
 }
 
+char *file_absolute_path(struct arena *arena, const char *path)
+{
+    FREED char *directory = getcwd(NULL, 0);
+    return path_from(arena, directory ?: "/", path);
+}
+
 char *file_real_path(struct arena *arena, int fd)
 {
     char path[PATH_MAX];

@@ -15,6 +15,8 @@ MUST_CHECK int file_open_in_root(int root, const char *path, int flags);
 /* Opens for reading what an O_PATH descriptor names, if it is a regular file (else -EBADFD).
  * Opening a device or a FIFO could act or block. */
 MUST_CHECK int file_reopen_regular(int path_fd);
+/* `path`, taken from the working directory if it is relative. Follows no link. */
+char *file_absolute_path(struct arena *arena, const char *path);
 /* Where the kernel says that an open file is, or NULL. */
 char *file_real_path(struct arena *arena, int fd);
 

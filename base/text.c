@@ -91,6 +91,13 @@ void text_append_escaped(struct buffer *out, struct span text)
     }
 }
 
+char *text_escape(struct arena *arena, const char *text)
+{
+    BUFFER(escaped);
+    text_append_escaped(&escaped, span_of_text(text));
+    return arena_strdup(arena, buffer_text(&escaped));
+}
+
 void text_append_repaired(struct buffer *out, struct span text)
 {
     while (text.size > 0) {

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/span.h"
@@ -28,5 +29,7 @@ bool codepoint_is_control(uint32_t codepoint);
 
 /* Appends `text` as one printable line: controls and bad UTF-8 become \xNN. */
 void text_append_escaped(struct buffer *out, struct span text);
+/* The same, as a string. */
+char *text_escape(struct arena *arena, const char *text);
 /* Appends `text` as valid UTF-8: each bad byte becomes U+FFFD. */
 void text_append_repaired(struct buffer *out, struct span text);

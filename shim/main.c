@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "shim/verbs/verbs.h"
@@ -85,7 +86,7 @@ static const struct verb *find_verb(const char *name)
     return NULL;
 }
 
-static int print_help(void)
+static void print_help(void)
 {
     puts("Usage: runmoat [FLAGS] COMMAND [ARGUMENTS]\n\n"
          "An OCI runtime that runs untrusted code under gVisor, within a profile's limits.\n\n"
@@ -100,7 +101,6 @@ static int print_help(void)
          "  --log PATH           Also append errors to this file, as JSON\n"
          "  --systemd-cgroup     Take a bundle's cgroupsPath as slice:prefix:name\n"
          "  --version");
-    return 0;
 }
 
 static int parse_global_flags(struct invocation *call, char ***args, bool *help, bool *version,
@@ -131,9 +131,8 @@ static int parse_global_flags(struct invocation *call, char ***args, bool *help,
         return r;
 
     /* Monitors leave the working directory. */
-    FREED char *directory = getcwd(NULL, 0);
-    call->root = path_from(call->arena, directory ? directory : "/", call->root);
-    call->audit_log = path_from(call->arena, directory ? directory : "/", call->audit_log);
+    call->root = file_absolute_path(call->arena, call->root);
+    call->audit_log = file_absolute_path(call->arena, call->audit_log);
     return 0;
 }
 
@@ -154,10 +153,9 @@ static int run_verb(const struct verb *verb, const struct invocation *call, char
 /* Engines show the last error in --log, and people read stderr. */
 static void report(const struct invocation *call, const struct error *err)
 {
-    BUFFER(line);
-    buffer_append_text(&line, "runmoat: ");
-    text_append_escaped(&line, span_of_text(err->text));
-    fprintf(stderr, "%s\n", line.data);
+    const char *line =
+        arena_printf(call->arena, "runmoat: %s", text_escape(call->arena, err->text));
+    fprintf(stderr, "%s\n", line);
 
     CLOSED int log =
         call->log ? open(call->log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
@@ -166,7 +164,7 @@ static void report(const struct invocation *call, const struct error *err)
     BUFFER(text);
     struct json *entry = json_new(call->arena, JSON_OBJECT);
     json_add_string(entry, "level", "error");
-    json_add_string(entry, "msg", line.data);
+    json_add_string(entry, "msg", line);
     json_add_string(entry, "time", format_timestamp(clock_wall_usec()).text);
     json_write(&text, entry);
     fd_write_all(log, text.data, text.size);
@@ -203,13 +201,15 @@ int main(int argc, char **argv)
     const struct verb *verb = r < 0 ? NULL : find_verb(args[0]);
 
     if (r >= 0 && version)
-        return puts("runmoat version " RUNMOAT_VERSION "\nspec: 1.2.0") < 0;
-    if (r >= 0 && (help || !args[0] || text_is(args[0], "help")))
-        return print_help();
-    if (verb)
+        puts("runmoat version " RUNMOAT_VERSION "\nspec: 1.2.0");
+    else if (r >= 0 && (help || !args[0] || text_is(args[0], "help")))
+        print_help();
+    else if (verb)
         r = run_verb(verb, &call, args + 1, &err);
     else if (r >= 0)
         r = fail(&err, -EINVAL, "unknown command \"%s\" (see runmoat --help)", args[0]);
+    if (r >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        r = fail(&err, -EIO, "cannot write to stdout");
     if (r >= 0)
         return r;
     report(&call, &err);

@@ -9,13 +9,10 @@ static void print_changes(struct arena *arena, const struct change *changes, boo
                           const char *heading)
 {
     BUFFER(text);
-    for (const struct change *change = changes; change; change = change->next) {
-        if (change->asked != asked)
-            continue;
-        buffer_printf(&text, "  %-13s ", change->rule);
-        text_append_escaped(&text, span_of_text(change_describe(arena, change)));
-        buffer_append_text(&text, "\n");
-    }
+    for (const struct change *change = changes; change; change = change->next)
+        if (change->asked == asked)
+            buffer_printf(&text, "  %-13s %s\n", change->rule,
+                          text_escape(arena, change_describe(arena, change)));
     printf("%s:\n%s", heading, text.size > 0 ? text.data : "  nothing\n");
 }
 

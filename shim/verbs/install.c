@@ -92,10 +92,9 @@ static int plan_entry(const struct request *request, const char *profile, struct
 {
     const struct invocation *call = request->call;
     struct json *arguments = json_new(call->arena, JSON_ARRAY);
-    FREED char *directory = getcwd(NULL, 0);
     bool by_path = call->runsc && strchr(call->runsc, '/');
     add_flag(arguments, "--runsc",
-             by_path ? path_from(call->arena, directory ?: "/", call->runsc) : call->runsc, NULL);
+             by_path ? file_absolute_path(call->arena, call->runsc) : call->runsc, NULL);
     add_flag(arguments, "--audit-log", call->audit_log, DEFAULT_AUDIT_LOG);
     *ret = (struct runtime_entry){ runtime_name(call->arena, profile), request->self };
     if (!request->engine->takes_arguments) {

@@ -4,13 +4,6 @@
 #include "base/text.h"
 #include "shim/verbs/verbs.h"
 
-static void print_escaped(FILE *stream, const char *prefix, const char *text)
-{
-    BUFFER(line);
-    text_append_escaped(&line, span_of_text(text));
-    fprintf(stream, "%s%s\n", prefix, buffer_text(&line));
-}
-
 static int list_profiles(const struct invocation *call, struct error *err)
 {
     const char *const *names;
@@ -23,7 +16,7 @@ static int list_profiles(const struct invocation *call, struct error *err)
                 ? arena_printf(call->arena, "broken: %s", cause.text)
                 : arena_printf(call->arena, "%s%s%s", profile.path ?: "shipped",
                                profile.description ? ": " : "", profile.description ?: "");
-        print_escaped(stdout, arena_printf(call->arena, "%-12s ", *names), about);
+        printf("%-12s %s\n", *names, text_escape(call->arena, about));
     }
     return r;
 }
@@ -42,9 +35,9 @@ static int check_profiles(const struct invocation *call, const char *const *name
         struct profile profile;
         struct error cause;
         if (profile_load(call->arena, *names, &profile, &cause) >= 0) {
-            print_escaped(stdout, "ok: ", *names);
+            printf("ok: %s\n", text_escape(call->arena, *names));
         } else {
-            print_escaped(stderr, "runmoat: ", cause.text);
+            fprintf(stderr, "runmoat: %s\n", text_escape(call->arena, cause.text));
             status = 1;
         }
     }

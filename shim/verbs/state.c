@@ -15,14 +15,12 @@ static void print_table(const struct json *containers)
 {
     printf("%-24s %-8s %-8s %-12s %-27s %s\n", "ID", "PID", "STATUS", "PROFILE", "CREATED",
            "BUNDLE");
-    JSON_FOREACH(container, containers) {
-        BUFFER(bundle);
-        text_append_escaped(&bundle, span_of_text(json_get_string(container, "bundle")));
+    JSON_FOREACH(container, containers)
         printf("%-24s %-8s %-8s %-12s %-27s %s\n", json_get_string(container, "id"),
                json_get(container, "pid")->text, json_get_string(container, "status"),
                json_get_string(json_get(container, "annotations"), "runmoat.profile"),
-               json_get_string(container, "created"), buffer_text(&bundle));
-    }
+               json_get_string(container, "created"),
+               text_escape(containers->arena, json_get_string(container, "bundle")));
 }
 
 int verb_list(const struct invocation *call, char **args, struct error *err)

@@ -57,12 +57,10 @@ static void report(const struct state *state, const struct profile *profile,
     describe_limits(fields, limits);
     changes_to_json(changes, json_add_array(fields, "changes"));
     record_event(state, "update", fields);
-    for (const struct change *change = changes; change; change = change->next) {
-        BUFFER(line);
-        text_append_escaped(&line, span_of_text(change_describe(state->arena, change)));
+    for (const struct change *change = changes; change; change = change->next)
         if (change->asked && profile->notices)
-            fprintf(stderr, "runmoat: %s\n", buffer_text(&line));
-    }
+            fprintf(stderr, "runmoat: %s\n",
+                    text_escape(state->arena, change_describe(state->arena, change)));
 }
 
 static int apply(const struct state *state, const struct json *resources, struct error *err)

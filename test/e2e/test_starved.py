@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from lab import output, run
+from lab import RUNMOAT, output, run
 from lab.audit import AuditLog
+from lab.jobs import BUSYBOX, Caller
 
 SPIN = "while :; do :; done"
 SHORT = {"limits": {"time": "2s"}}
@@ -108,3 +109,47 @@ def test_a_resolver_that_never_answers_stops_no_clock(bundle, audit):
         assert box.run().returncode == 124
         assert b"slow" in resolver.recv(512)
     assert audit.wait("end", id=box.id)["reason"] == "timeout"
+
+
+def test_a_stdout_that_was_never_open_stops_no_clock(bundle):
+    box = bundle("yes", profile=SHORT)
+    command = [*box.command, "run", "--bundle", box.path, box.id]
+    assert run("sh", "-c", '"$@" >&- 2>&-', "-", *command).returncode == 124
+
+
+def test_an_exec_whose_reader_never_reads_stops_no_clock(bundle, audit):
+    box = bundle("sleep", "1000", profile={"limits": {"time": "4s"}}).start()
+    command = [*box.command, "exec", box.id, "yes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
+        assert caller.wait(60) == 124
+        taken = len(caller.stdout.read())
+    counts = audit.wait("exec_end", id=box.id)["output"]
+    assert counts["kept"] == taken + counts["lost"] > taken
+
+
+def test_a_job_whose_reader_never_reads_stops_no_clock(audit, leftovers):
+    with Caller().popen("job", BUSYBOX, "--time=1s", "yes", stderr=subprocess.DEVNULL) as client:
+        end = audit.wait("end")
+        taken = len(client.stdout.read())
+    assert (client.returncode, end["reason"]) == (124, "timeout")
+    assert end["output"]["kept"] == taken + end["output"]["lost"] > taken
+    leftovers.check()
+
+
+@pytest.mark.parametrize("flag", ["--root", "--audit-log"])
+def test_a_full_disk_refuses_a_job(disk, leftovers, flag):
+    job = [flag, disk / "here", "job", BUSYBOX, "echo", "ran"]
+    with filled(disk):
+        result = Caller()(*job)
+    assert (result.returncode, result.stdout) == (125, "")
+    assert "No space left" in result.stderr
+    assert Caller()(*job).stdout == "ran\n"
+    leftovers.check()
+
+
+@pytest.mark.parametrize("words", ["list", "profile list", "check-egress a.example:80", "--help"])
+def test_a_command_that_cannot_print_says_so(words):
+    with open("/dev/full", "w") as full:
+        result = run(RUNMOAT, *words.split(), stdout=full)
+    assert result.returncode != 0
+    assert "cannot write to stdout" in result.stderr

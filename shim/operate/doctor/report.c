@@ -5,19 +5,15 @@
 
 static void print_line(const char *status, const char *check, const char *text)
 {
-    BUFFER(line);
-    text_append_escaped(&line, span_of_text(text));
-    printf("  %-5s %-12s %s\n", status, check, buffer_text(&line));
+    ARENA(arena);
+    printf("  %-5s %-12s %s\n", status, check, text_escape(&arena, text));
 }
 
 static void print_heading(const struct doctor *doctor)
 {
     const struct json *last = doctor->findings->last;
-    if (last && text_is(json_get_string(last, "subject"), doctor->subject))
-        return;
-    BUFFER(line);
-    text_append_escaped(&line, span_of_text(doctor->subject));
-    printf("%s%s\n", last ? "\n" : "", buffer_text(&line));
+    if (!last || !text_is(json_get_string(last, "subject"), doctor->subject))
+        printf("%s%s\n", last ? "\n" : "", text_escape(doctor->arena, doctor->subject));
 }
 
 void doctor_report(struct doctor *doctor, enum finding finding, const char *check, const char *fix,

@@ -34,13 +34,12 @@ int config_open(struct arena *arena, const struct engine_type *engine, const cha
                 bool to_change, struct config_file *file, struct error *err)
 {
     FREED char *real = realpath(path, NULL);
-    FREED char *directory = getcwd(NULL, 0);
     struct stat status;
     if (!real && lstat(path, &status) == 0)
         return fail(err, -EINVAL, "%s: is a link that leads nowhere", path);
     file->arena = arena;
     file->engine = engine;
-    file->path = arena_strdup(arena, real ?: path_from(arena, directory ?: "/", path));
+    file->path = arena_strdup(arena, real ?: file_absolute_path(arena, path));
     int r = to_change ? lock_directory(file, err) : 0;
     if (r < 0)
         return r;
