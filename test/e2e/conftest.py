@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import socket
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from lab import containerd, profiles
+from lab import containerd, kills, output, profiles
 from lab.audit import AuditLog
 from lab.bundle import Bundle
 from lab.docker import VERSIONS, Docker, SystemDocker
@@ -182,6 +183,15 @@ def internet(shared_internet):
 @pytest.fixture
 def leftovers():
     return Leftovers()
+
+
+@pytest.fixture
+def aftermath(audit, leftovers):
+    address = f"{kills.SERVER[0]}/32"
+    output("ip", "address", "add", address, "dev", "lo")
+    with socket.create_server(kills.SERVER) as server:
+        yield kills.Aftermath(server, audit, leftovers)
+    output("ip", "address", "delete", address, "dev", "lo")
 
 
 @pytest.fixture

@@ -18,15 +18,20 @@ def notices(stderr):
     return [line for line in stderr.splitlines() if line.startswith("runmoat: ")]
 
 
+def command_line(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
+    return [""]
+
+
 def kernel_pids(container_id=""):
     """The pids of gVisor's kernel: one for a running sandbox, none for a dead one."""
-    found = []
-    for pid in leftovers.processes():
-        with suppress(OSError):
-            argv = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
-            if argv[0] == "runsc-sandbox" and any(str(container_id) in word for word in argv):
-                found.append(pid)
-    return found
+    lines = {pid: command_line(pid) for pid in leftovers.processes()}
+    return [
+        pid
+        for pid, argv in lines.items()
+        if argv[0] == "runsc-sandbox" and any(str(container_id) in word for word in argv)
+    ]
 
 
 def gateway_pids():
