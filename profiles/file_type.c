@@ -24,6 +24,7 @@ static const struct {
     const char *type;
     size_t offset;
     const char *bytes;
+    const char *start; /* if what comes before `offset` is known too */
 } signatures[] = {
     { EXECUTABLE, 0, "\177ELF" },
     { EXECUTABLE, 0, "MZ" },
@@ -33,8 +34,8 @@ static const struct {
     { "image/jpeg", 0, "\xff\xd8\xff" },
     { "image/gif", 0, "GIF87a" },
     { "image/gif", 0, "GIF89a" },
-    { "image/webp", 8, "WEBPVP8" },
-    { "audio/wav", 8, "WAVEfmt " },
+    { "image/webp", 8, "WEBPVP8", "RIFF" },
+    { "audio/wav", 8, "WAVEfmt ", "RIFF" },
     { "video/mp4", 4, "ftyp" },
     { "application/vnd.apache.parquet", 0, "PAR1" },
     { "application/vnd.sqlite3", 0, "SQLite format 3" },
@@ -129,8 +130,9 @@ static const char *type_of_text(const char *extension, struct span text)
 static const char *type_by_signature(struct span content)
 {
     for (size_t i = 0; i < LENGTH(signatures); i++) {
-        struct span rest = content;
-        if (span_skip(&rest, signatures[i].offset) && span_accept(&rest, signatures[i].bytes))
+        struct span start = content, rest = content;
+        if (span_accept(&start, signatures[i].start ?: "") &&
+            span_skip(&rest, signatures[i].offset) && span_accept(&rest, signatures[i].bytes))
             return signatures[i].type;
     }
     return UNKNOWN;

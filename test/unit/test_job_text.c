@@ -22,6 +22,8 @@ TEST(types_come_from_content_and_a_name_only_makes_them_worse)
         { "a.json", BYTES(" [1]"), "application/json" },
         { "a.png", BYTES("words"), "text/plain" },
         { "a.txt", BYTES("\x89PNG\r\n\x1a\n\0"), "image/png" },
+        { "a.webp", BYTES("RIFF\4\0\0\0WEBPVP8 "), "image/webp" },
+        { "a.webp", BYTES("<script>WEBPVP8 \0"), "application/octet-stream" },
         { "a.html", BYTES("\x89PNG\r\n\x1a\n\0"), "text/html" },
         { "a.txt", BYTES("\xef\xbb\xbf \n<IMG onerror=x>"), "text/html" },
         { "a.csv", BYTES("a,<ScRiPt>"), "text/html" },
