@@ -24,8 +24,8 @@ int bundle_from_spec(const struct invocation *call, const struct profile *profil
     struct plan plan = { 0 };
     int r = rewrite_spec(call->arena, spec, profile, &facts, &plan, err);
     facts_close(&facts, plan.spec ? &plan : NULL);
-    if (!plan.spec)
-        return fail_within(err, r, "bundle %s", facts.bundle);
+    if (!plan.spec) /* a job's caller knows of no bundle */
+        return call->workspace ? r : fail_within(err, r, "bundle %s", facts.bundle);
     *ret = (struct bundle){ facts.bundle, spec, plan, plan.rootfs_handle };
     return r;
 }

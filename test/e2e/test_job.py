@@ -178,6 +178,7 @@ def test_code_is_on_record_by_hash_and_in_full_if_the_profile_says(profile, audi
         (["--in=missing"], "cannot read --in missing"),
         (["--in=linked"], "linked/link is a link"),
         (["--in=fifo"], "a pipe"),
+        (["--in=/proc/version"], "does not state its size"),
         (["--in=big"], "larger than the 1MiB of scratch"),
         (["--in=many"], "more than 3 inputs"),
         (["--in=many/0", "--in=./many/../many/0"], "would both be /workspace/in/0"),
@@ -205,6 +206,7 @@ def test_bad_input_is_an_error_and_nothing_runs(flags, error, profile, tmp_path,
     result = caller.job("true", *flags, cwd=tmp_path)
     assert (result["reason"], result["exit_code"]) == ("error", 125)
     assert error in result["error"]
+    assert "bundle /" not in result["error"]
     assert not audit.events("start")
     leftovers.check()
 

@@ -63,6 +63,10 @@ static int send_entry(int socket, int located, const char *path, unsigned depth,
     CLOSED int file = directory ? -1 : file_reopen_regular(located);
     if (!directory && file < 0)
         return fail_code(err, file, "cannot read the input %s", path);
+    char byte;
+    if (!directory && status.st_size == 0 && read(file, &byte, 1) > 0)
+        return fail(err, -EINVAL, "the input %s does not state its size (copy it to a file first)",
+                    path);
 
     struct json *message = json_new(&arena, JSON_OBJECT);
     json_add_string(message, "path", path);
