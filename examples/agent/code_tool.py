@@ -24,7 +24,8 @@ def run_python(
     """The model chooses only `code`, which travels on stdin and so can never be a flag."""
     files = [f"--in={path}" for path in inputs]
     command = ["runmoat", "job", "--json", *flags, *files, f"--out={results}", "--", "python3", "-"]
-    done = subprocess.run(command, input=code.encode(), capture_output=True, check=False)
+    source = code.encode(errors="replace")
+    done = subprocess.run(command, input=source, capture_output=True, check=False)
     result: dict[str, Any] = json.loads(done.stdout)
     if result["reason"] == "error":  # The sandbox failed, not the code.
         raise RuntimeError(result["error"])
@@ -33,15 +34,9 @@ def run_python(
 
 def tool_reply(result: dict[str, Any]) -> str:
     """What the model needs in order to go on, or to mend its script."""
-    keys = (
-        "reason",
-        "exit_code",
-        "stdout",
-        "stderr",
-        "truncated",
-        "skipped",
-        "denied",
-        "untrusted",
-    )
+    keys = ("reason", "exit_code", "stdout", "stderr", "truncated", "denied", "untrusted")
     reply = {key: result[key] for key in keys}
-    return json.dumps({**reply, "files": [file["path"] for file in result["files"]]})
+    reply["files"] = [file["path"] for file in result["files"]]
+    reply["skipped"] = result["skipped"][:20]  # A thousand could fill the model's context.
+    reply["skipped_unlisted"] = result["skipped_unlisted"] + len(result["skipped"][20:])
+    return json.dumps(reply)

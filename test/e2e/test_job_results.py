@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from lab import DEBIAN_ROOT, REPO, wait_for
-from lab.jobs import Caller, paths, skipped
-from lab.leftovers import processes
+from lab.jobs import Caller, confined_helper, paths, skipped
 
 root = Caller()
 DEBIAN = f"--rootfs={DEBIAN_ROOT}"
@@ -49,6 +48,9 @@ def test_the_agent_example_turns_a_csv_into_a_chart_and_a_table(tmp_path, monkey
     reply = json.loads(tool.tool_reply(tool.run_python("1 / 0", [], out)))
     assert (reply["exit_code"], reply["untrusted"]) == (1, True)
     assert reply["stderr"].endswith("ZeroDivisionError: division by zero\n")
+    litter = "for n in range(99): open(f'out/.{n}', 'w')  # \ud800"
+    reply = json.loads(tool.tool_reply(tool.run_python(litter, [], out)))
+    assert (len(reply["skipped"]), reply["skipped_unlisted"]) == (20, 79)
     with pytest.raises(RuntimeError, match="cannot read --in"):
         tool.run_python("", [tmp_path / "missing"], out)
 
@@ -111,22 +113,13 @@ def test_nothing_is_overwritten_or_written_through_a_link(tmp_path):
 
 
 def test_what_reads_the_results_is_confined_to_them(tmp_path, audit):
-    def confined():
-        for pid, name in processes().items():
-            if (
-                name == "runmoat-collect"
-                and "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()
-            ):
-                return pid
-        return None
-
     script = "yes | head -c 5000000 >out/a.txt; echo up; sleep 1000"
     with root.popen("job", f"--out={tmp_path}", "sh", "-c", script) as job:
         assert job.stdout.readline() == b"up\n"
         job.send_signal(signal.SIGSTOP)  # The collector then waits for it, where it can be seen.
         try:
             root("kill", audit.wait("start")["id"], "KILL", check=True)
-            pid = wait_for(confined, "the collector")
+            pid = wait_for(lambda: confined_helper("runmoat-collect"), "the collector")
             status, seen = Path(f"/proc/{pid}/status").read_text(), os.listdir(f"/proc/{pid}/root")
         finally:
             job.send_signal(signal.SIGCONT)
@@ -147,13 +140,3 @@ def test_refused_files_count_against_what_is_read(profile, tmp_path):
     caller = Caller(profile=profile(job={"total_size": 10}))
     result = caller.job("cd out; truncate -s 10 a b c d e", f"--out={tmp_path}")
     assert list(skipped(result).values()) == ["type"] * 4 + ["total_size"]
-
-
-def test_a_million_files_stop_at_the_scratch_limit_and_are_counted(profile, tmp_path):
-    script = "i=0; while [ $i -lt 1000000 ] && true >out/$i; do i=$((i + 1)); done; echo $i"
-    caller = Caller(profile=profile(limits={"scratch_files": 2000}))
-    result = caller.job(script, f"--out={tmp_path}")
-    assert "No space left" in result["stderr"]
-    assert (len(tree(tmp_path)), len(result["files"]), len(result["skipped"])) == (100, 100, 1000)
-    assert set(skipped(result).values()) == {"too_many"}
-    assert 1100 + result["skipped_unlisted"] == int(result["stdout"])

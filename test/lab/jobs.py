@@ -4,12 +4,17 @@ import grp
 import json
 import os
 import shutil
+import signal
+import socket
+import struct
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from lab import BUSYBOX_ROOT, RUNMOAT, output, run
+from lab import BUSYBOX_ROOT, RUNMOAT, output, run, wait_for
+from lab.leftovers import processes
 from lab.process import Daemon
 
 ALICE, BOB, STRANGER = 61001, 61002, 61003
@@ -67,6 +72,36 @@ class Caller:
         named = any(str(flag).startswith(("--rootfs", "--image")) for flag in flags)
         root = [] if named else [BUSYBOX]
         return self.json("job", "--json", *root, *flags, "--", "sh", "-c", script, **options)
+
+
+def confined_helper(program):
+    """The pid of runmoat-collect or runmoat-unpack once it has confined itself, or None."""
+    for pid, name in processes().items():
+        if name == program and "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text():
+            return pid
+    return None
+
+
+def lingering(stack):
+    """A socket whose last close waits for a peer that does not read, until `stack` is closed."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        sender = socket.create_connection(server.getsockname())
+        stack.enter_context(server.accept()[0])
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+    with suppress(BlockingIOError):
+        while True:
+            sender.send(bytes(1 << 16), socket.MSG_DONTWAIT)
+    return sender
+
+
+@contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_for(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text(), "it to stop")
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def skipped(result):
