@@ -32,6 +32,7 @@ shim_sources = operate_sources + files(
     'job/keeper/site.c',
     'job/keeper/stock.c',
     'job/order.c',
+    'job/sockets.c',
     'job/wire.c',
     'monitor/birth.c',
     'monitor/boot.c',

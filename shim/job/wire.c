@@ -1,10 +1,8 @@
 #include "shim/job/wire.h"
 
-#include <dirent.h>
 #include <poll.h>
 
 #include "base/fd.h"
-#include "base/text.h"
 #include "shim/control.h"
 
 static int fail_link(int code, struct error *err)
@@ -81,27 +79,4 @@ int wire_receive_bytes(int socket, uint64_t size, int file, struct digest *ret, 
     }
     SHA256End(&hash, ret->text);
     return 0;
-}
-
-const char *session_socket_path(struct arena *arena, uid_t owner, const char *id)
-{
-    return arena_printf(arena, SESSION_DIRECTORY "/%u.%s", owner, id);
-}
-
-const char **session_ids(struct arena *arena, uid_t owner)
-{
-    return socket_names(arena, SESSION_DIRECTORY, arena_printf(arena, "%u.", owner));
-}
-
-const char **socket_names(struct arena *arena, const char *directory, const char *prefix)
-{
-    FREED struct dirent **entries = NULL;
-    struct json *names = json_new(arena, JSON_ARRAY);
-    int count = scandir(directory, &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        if (entries[i]->d_type == DT_SOCK || entries[i]->d_type == DT_UNKNOWN)
-            json_add_string(names, NULL, text_after(entries[i]->d_name, prefix));
-        free(entries[i]);
-    }
-    return json_as_strings(arena, names);
 }

@@ -27,9 +27,6 @@
 
 #include "base/message.h"
 
-#define POOL_DIRECTORY "/run/runmoat/pools"
-#define SESSION_DIRECTORY "/run/runmoat/sessions"
-
 /* A pool's answer to an order for another profile or root. */
 #define NOT_OFFERED (-ENOMEDIUM)
 
@@ -50,10 +47,3 @@ struct digest {
 /* Takes `size` bytes and writes them to `file`, unless that is negative. */
 MUST_CHECK int wire_receive_bytes(int socket, uint64_t size, int file, struct digest *ret,
                                   struct error *err);
-
-/* Where a user's session listens. */
-const char *session_socket_path(struct arena *arena, uid_t owner, const char *id);
-/* The ids of a user's sessions, sorted and ended by NULL. One may have just ended. */
-const char **session_ids(struct arena *arena, uid_t owner);
-/* The rest of each name in `directory` that starts with `prefix`. */
-const char **socket_names(struct arena *arena, const char *directory, const char *prefix);

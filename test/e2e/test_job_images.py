@@ -3,13 +3,15 @@
 import gzip
 import hashlib
 import json
+import os
+import signal
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from lab import BUSYBOX_ROOT, images
-from lab.jobs import ALICE, Caller, Pool
+from lab import BUSYBOX_ROOT, images, wait_for
+from lab.jobs import ALICE, Caller, Pool, confined_helper
 
 root = Caller()
 CACHE = Path("/var/lib/runmoat/cache")
@@ -111,6 +113,26 @@ def test_a_bad_archive_is_an_error_and_is_not_cached(base, tmp_path, profile):
     ]:
         assert error in caller.job("true", save(tmp_path, content))["error"]
     assert set(CACHE.glob("*")) == before
+
+
+@pytest.mark.parametrize("victim", ["unpacker", "keeper"])
+def test_what_a_killed_unpacking_leaves_is_never_used(victim, base, tmp_path, leftovers):
+    # Read twice for each of its uses, this takes many seconds and writes nothing.
+    slow = gzip.compress(images.tar({".wh.none": bytes(64 << 20)}))
+    manifest = [{"Config": "c", "Layers": ["first", *["slow"] * 255]}]
+    members = {"manifest.json": json.dumps(manifest), "c": "{}", "slow": slow}
+    flag = save(tmp_path, images.tar({**members, "first": images.tar({"stale": ""})}))
+    draft, before = CACHE / "draft", set(CACHE.glob("*"))
+    with root.popen("job", "--json", flag, "true") as job:
+        wait_for((draft / "rootfs/stale").exists, "the first layer")
+        pid = confined_helper("runmoat-unpack")
+        keeper = int(Path(f"/proc/{pid}/stat").read_text().split()[3])
+        os.kill(keeper if victim == "keeper" else pid, signal.SIGKILL)
+        assert json.loads(job.communicate()[0])["reason"] == "error"
+    leftovers.check()
+    assert set(CACHE.glob("*")) - before == ({draft} if victim == "keeper" else set())
+    result = root.job("ls /stale; echo ran", save(tmp_path, images.archive("x", [base])))
+    assert (result["stdout"], draft.exists()) == ("ran\n", False)
 
 
 def test_an_image_of_the_local_docker_also_through_a_pool(docker):

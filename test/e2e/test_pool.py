@@ -3,16 +3,27 @@
 import json
 import os
 import select
-import signal
 import socket
-import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from lab import BUSYBOX_ROOT, DEBIAN_ROOT, OLD_RUNSC, wait_for
-from lab.jobs import ALICE, BOB, BUSYBOX, STRANGER, Caller, Pool, group, home, paths, skipped
+from lab.jobs import (
+    ALICE,
+    BOB,
+    BUSYBOX,
+    STRANGER,
+    Caller,
+    Pool,
+    group,
+    home,
+    lingering,
+    paths,
+    skipped,
+    stopped,
+)
 
 root = Caller()
 ORDER = {
@@ -177,16 +188,6 @@ def acting_as(user):
         os.setegid(0)
 
 
-@contextmanager
-def stopped(pool):
-    os.kill(pool.daemon.pid, signal.SIGSTOP)
-    try:
-        os.waitid(os.P_PID, pool.daemon.pid, os.WSTOPPED)
-        yield
-    finally:
-        os.kill(pool.daemon.pid, signal.SIGCONT)
-
-
 def test_one_users_connections_are_limited():
     with Pool(size=0) as pool, ExitStack() as stack:
         with acting_as(BOB):
@@ -195,18 +196,6 @@ def test_one_users_connections_are_limited():
                 stack.enter_context(connection).connect(str(pool.socket))
         assert "256 of your calls are waiting" in Caller(BOB).job("true")["error"]
         assert Caller(ALICE).job("true")["reason"] == "exited"
-
-
-def lingering(stack):
-    """A socket whose last close waits for a peer that does not read, until `stack` is closed."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        sender = socket.create_connection(server.getsockname())
-        stack.enter_context(server.accept()[0])
-    sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
-    with suppress(BlockingIOError):
-        while True:
-            sender.send(bytes(1 << 16), socket.MSG_DONTWAIT)
-    return sender
 
 
 def test_closing_a_lingering_socket_blocks():
@@ -236,7 +225,10 @@ def test_a_descriptor_that_blocks_its_closer_does_not_stall_the_pool(messages, s
         with acting_as(BOB):
             connection.connect(str(pool.socket))
         *plain, last = (one if one == b"" else json.dumps(ORDER | one).encode() for one in messages)
-        with stopped(pool), lingering(stack) as sender:  # So that the pool has the last copy.
+        with (
+            stopped(pool.daemon.pid),
+            lingering(stack) as sender,
+        ):  # So that the pool has the last copy.
             for message in plain:
                 connection.send(message)
             socket.send_fds(connection, [last], [sender.fileno()])
@@ -338,5 +330,5 @@ class TestWithoutRoot:
 
 
 def test_a_pool_that_is_stuck_holds_up_no_caller_of_another():
-    with Pool(profile="agent", size=0) as stuck, Pool(), stopped(stuck):
+    with Pool(profile="agent", size=0) as stuck, Pool(), stopped(stuck.daemon.pid):
         assert Caller(ALICE).job("echo served")["stdout"] == "served\n"

@@ -1,12 +1,19 @@
 """One sandbox across several calls."""
 
 import hashlib
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
 
 import pytest
 
 from lab import wait_for
-from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, home, paths, skipped
+from lab.audit import AuditLog
+from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, home, lingering, paths, skipped, stopped
+
+SOCKETS = Path("/run/runmoat/sessions")
 
 
 class Session:
@@ -111,3 +118,98 @@ def test_it_belongs_to_the_user_who_started_it(profile, tmp_path, audit, leftove
         assert (out / "a.txt").stat().st_uid == ALICE
     assert audit.wait("start", id=session.id)["caller_uid"] == ALICE
     leftovers.check()
+
+
+def test_a_caller_cannot_lengthen_it(profile):
+    caller = Caller(profile=profile(limits={"time": "10m"}, job={"idle": "5m"}))
+    for flags, idle, minutes in [
+        (["--idle=1m", "--time=2m"], 60, 2),
+        (["--idle=9h", "--time=9h"], 300, 10),
+    ]:
+        with Session(caller, *flags):
+            [one] = caller.json("session", "list", "--json")["sessions"]
+        life = datetime.fromisoformat(one["expires"]) - datetime.fromisoformat(one["created"])
+        assert (one["idle_limit_seconds"], life.seconds // 60) == (idle, minutes)
+
+
+def test_a_host_has_at_most_256_and_dead_ones_do_not_count(leftovers):
+    SOCKETS.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        for number in range(255):  # In place of other users' sessions.
+            path = SOCKETS / f"{BOB + number}.session-{number}"
+            other = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            other.bind(str(path))
+            other.listen()
+            stack.callback(path.unlink, missing_ok=True)
+        with Session(Caller()):
+            assert "host has 256 sessions" in Caller()("session", "start", BUSYBOX).stderr
+            other.close()
+            with Session(Caller()):
+                assert len(listed(Caller())) == 2
+    leftovers.check()
+
+
+def test_calls_at_once_are_limited_but_files_still_move(profile, tmp_path):
+    with Session(Caller(profile=profile(limits={"execs": 1}))) as session:
+        script = "echo a >out/a.txt; echo up; cat"
+        with session.caller.popen(
+            "session", "exec", session.id, "sh", "-c", script, stdin=-1
+        ) as call:
+            assert call.stdout.readline() == b"up\n"
+            assert "limits.execs" in session.sh("true")["error"]
+            assert paths(session("get", f"--out={tmp_path}")) == ["a.txt"]
+        assert session.sh("true")["reason"] == "exited"
+
+
+def test_connections_are_limited_and_cannot_stall_it(profile, audit, leftovers):
+    def connect(stack):
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        connection.settimeout(60)
+        connection.connect(str(SOCKETS / f"0.{session.id}"))
+        return connection
+
+    with Session(Caller(profile=profile(limits={"execs": 1}))) as session, ExitStack() as peer:
+        monitor = Caller().json("state", session.id)["pid"]
+        keeper = int(Path(f"/proc/{monitor}/stat").read_text().split()[3])
+        with ExitStack() as calls:
+            for _ in range(1 + 8):
+                connect(calls).send(b'{"version": 1, "order": "call"}')
+            with stopped(keeper), lingering(peer) as sender:
+                socket.send_fds(connect(calls), [b"{}"], [sender.fileno()])
+            assert "too many calls" in session.sh("true", timeout=30)["error"]
+        wait_for(lambda: session.sh("true")["reason"] == "exited", "the calls to end")
+    assert audit.wait("session_end", id=session.id)["reason"] == "stopped"
+    leftovers.check()
+
+
+def test_the_caps_on_files_apply_to_each_call(profile, tmp_path):
+    files = [tmp_path / name for name in "abc"]
+    for file in files:
+        file.touch()
+    with Session(Caller(profile=profile(job={"inputs": 2, "files": 2}))) as session:
+        assert "more than 2 inputs" in session("put", *files)["error"]
+        assert session("put", *files[1:])["reason"] == "exited"
+        result = session.sh("cp in/* out", f"--out={tmp_path}/out")
+        assert (paths(result), skipped(result)) == (["a", "b"], {"c": "too_many"})
+        assert paths(session("get", f"--out={tmp_path}/out", "c")) == ["c"]
+
+
+def test_inputs_have_a_budget_in_the_audit_log(profile, tmp_path):
+    """A byte 1 takes six in JSON. A byte 0 makes a file binary, which is recorded by hash alone."""
+    for byte in (0, 1):
+        (tmp_path / str(byte)).mkdir()
+        (tmp_path / f"{byte}/first").write_bytes(bytes([byte]) * ((1 << 20) + 1))
+        for number in range(69):
+            (tmp_path / f"{byte}/{number}").hardlink_to(tmp_path / f"{byte}/first")
+    log = AuditLog(tmp_path / "log")  # Too large for the one that other tests read.
+    caller = Caller(profile=profile(job={"audit_content": True}))
+    caller.command.append(f"--audit-log={log.path}")
+    with Session(caller) as session:
+        assert session("put", tmp_path / "0").get("error") is None
+        assert "used their 64MiB of the audit log" in session("put", tmp_path / "1")["error"]
+        assert session.sh("cat", input="code")["stdout"] == "code"
+    assert 64 << 20 < log.path.stat().st_size < 71 << 20
+    *files, stdin = log.events("input")
+    assert [len(file.get("content", "")) for file in files] == [0] * 70 + [1 << 20] * 11
+    assert files[-1]["content_cut"]
+    assert (stdin["sha256"], stdin.get("content")) == (hashlib.sha256(b"code").hexdigest(), None)

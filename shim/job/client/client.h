@@ -4,6 +4,7 @@
 #include "shim/invocation.h"
 #include "shim/job/capture.h"
 #include "shim/job/order.h"
+#include "shim/job/sockets.h"
 #include "shim/job/wire.h"
 
 struct client {

@@ -58,14 +58,16 @@ static _Noreturn void drain(int socket)
     _exit(0);
 }
 
-void connection_close(int *socket)
+pid_t connection_close(int *socket)
 {
+    pid_t pid = 0;
     if (*socket < 0)
-        return;
+        return 0;
     shutdown(*socket, SHUT_RDWR); /* nothing more can arrive */
     if (!holds_descriptors(*socket))
         drop_message(*socket); /* an order left unread would show as a reset */
-    else if (fork() == 0)
+    else if ((pid = fork()) == 0)
         drain(*socket);
     fd_close(socket);
+    return pid;
 }

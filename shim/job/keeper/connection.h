@@ -1,4 +1,4 @@
-/* A caller's connection, in a process that serves other callers too.
+/* A caller's connection, in a process that has more to do than serve it.
  *
  * A caller can attach descriptors to any message, and closing one can block for as long as it
  * likes: a socket that lingers, or a file on FUSE. So can closing the connection, while such a
@@ -6,10 +6,12 @@
  * connection_close, so that no process that it forks is left with the last copy. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/json.h"
 
 /* The first message, which stays there for the keeper. */
 MUST_CHECK int connection_peek(struct arena *arena, int socket, struct json **ret,
                                struct error *err);
-/* Never blocks. */
-void connection_close(int *socket);
+/* Never blocks. Returns the pid of a short-lived child if it needed one, and else 0 or less. */
+pid_t connection_close(int *socket);

@@ -16,13 +16,14 @@
 #define CONTENT_MAX MIB
 /* Of audit log for one sandbox's inputs. Past it, files are refused and stdin is only hashed. */
 #define RECORDS_MAX (64 * MIB)
-#define RECORD_OVERHEAD 256
+#define RECORD_OVERHEAD 128 /* the keys that every event has */
 
 /* `content` is NULL unless the profile wants it. Data that is not text is kept by hash alone. */
 static void record_input(const struct site *site, const char *path, uint64_t size,
                          const struct digest *digest, const struct buffer *content)
 {
     ARENA(arena);
+    BUFFER(text);
     struct json *fields = json_new(&arena, JSON_OBJECT);
     json_add_string(fields, "source", path ? "file" : "stdin");
     json_add_string(fields, "path", path);
@@ -30,12 +31,13 @@ static void record_input(const struct site *site, const char *path, uint64_t siz
     json_add_string(fields, "sha256", digest->text);
     json_add_uint(fields, "caller_uid", site->caller);
     _Atomic uint64_t *spent = &site->state.ledger->input_records;
-    bool room = *spent < RECORDS_MAX;
-    *spent += RECORD_OVERHEAD + (path ? strlen(path) : 0) + (content ? content->size : 0);
-    if (room && content && strlen(buffer_text(content)) == content->size) {
+    if (*spent < RECORDS_MAX && content && strlen(buffer_text(content)) == content->size) {
         json_add_string(fields, "content", secret_mask(&arena, buffer_text(content)));
         json_add_bool(fields, "content_cut", content->size < size);
     }
+    /* As it is written, since one byte can take six. */
+    json_write(&text, fields);
+    *spent += RECORD_OVERHEAD + text.size;
     record_event(&site->state, "input", fields);
 }
 

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "shim/job/keeper/lobby.h"
 #include "shim/job/keeper/stock.h"
+#include "shim/job/sockets.h"
 
 struct pool {
     const struct pool_settings *settings;

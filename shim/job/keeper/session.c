@@ -17,6 +17,8 @@
 #include "base/file.h"
 #include "shim/control.h"
 #include "shim/job/keeper/call.h"
+#include "shim/job/keeper/connection.h"
+#include "shim/job/sockets.h"
 #include "shim/record.h"
 
 enum {
@@ -42,40 +44,52 @@ struct session {
     struct tally *tally;
 };
 
-/* Also removes the sockets of keepers that were killed. */
-static uint64_t count_sessions(struct arena *arena, uid_t owner)
+static uint64_t count_sockets(struct arena *arena, const char *prefix)
 {
     uint64_t count = 0;
-    for (const char **id = session_ids(arena, owner); *id; id++) {
-        const char *path = session_socket_path(arena, owner, *id);
+    for (const char **name = socket_names(arena, SESSION_DIRECTORY, prefix); *name; name++)
+        count++;
+    return count;
+}
+
+/* A keeper that was killed leaves its socket. */
+static void remove_dead_sockets(struct arena *arena, const char *prefix)
+{
+    for (const char **name = socket_names(arena, SESSION_DIRECTORY, prefix); *name; name++) {
+        const char *path = arena_printf(arena, SESSION_DIRECTORY "/%s%s", prefix, *name);
         CLOSED int probe = socket_connect(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
         if (probe == -ECONNREFUSED)
             unlink(path);
-        else
-            count++;
     }
-    return count;
+}
+
+static int check_room(const struct site *site, uid_t owner, struct error *err)
+{
+    struct arena *arena = site->arena;
+    const char *own = session_prefix(arena, owner);
+    /* A probe makes a live session fork, so other users' are probed only at need. */
+    remove_dead_sockets(arena, count_sockets(arena, "") < HOST_SESSIONS_MAX ? own : "");
+    if (count_sockets(arena, own) >= site->profile.job.sessions)
+        return fail(err, -EAGAIN,
+                    "you have %" PRIu64 " sessions already (stop one; an operator can raise "
+                    "job.sessions)",
+                    site->profile.job.sessions);
+    if (count_sockets(arena, "") >= HOST_SESSIONS_MAX)
+        return fail(err, -EAGAIN, "this host has %d sessions already", HOST_SESSIONS_MAX);
+    return 0;
 }
 
 static int open_socket(struct session *session, struct error *err)
 {
-    const struct site *site = session->site;
     /* In a file that callers cannot open, or one could hold the lock for ever. */
     int r = file_make_directories(SESSION_DIRECTORY, 0755);
     CLOSED int lock =
         r < 0 ? r : file_open(AT_FDCWD, SESSION_DIRECTORY "/lock", O_RDWR | O_CREAT, 0600, 0);
     if (lock < 0 || flock(lock, LOCK_EX) < 0)
         return fail_errno(err, "cannot open " SESSION_DIRECTORY);
-    if (count_sessions(site->arena, session->owner) >= site->profile.job.sessions)
-        return fail(err, -EAGAIN,
-                    "you have %" PRIu64 " sessions already (stop one; an operator can raise "
-                    "job.sessions)",
-                    site->profile.job.sessions);
-    size_t total = 0;
-    for (const char **name = socket_names(site->arena, SESSION_DIRECTORY, ""); *name; name++)
-        total++;
-    if (total >= HOST_SESSIONS_MAX)
-        return fail(err, -EAGAIN, "this host has %d sessions already", HOST_SESSIONS_MAX);
+    r = check_room(session->site, session->owner, err);
+    if (r < 0)
+        return r;
     session->listener = socket_listen(AT_FDCWD, session->path, SOCK_SEQPACKET | SOCK_NONBLOCK);
     if (session->listener < 0 || chmod(session->path, 0600) < 0 ||
         chown(session->path, session->owner, 0) < 0)
@@ -142,6 +156,19 @@ static int handle(const struct session *session, int socket, struct error *err)
                                           : send_status(session, socket, err);
 }
 
+static _Noreturn void become_handler(struct session *session, int socket)
+{
+    struct error err;
+    /* The sandbox must not outlive its keeper because a call holds these. */
+    fd_close(&session->site->monitor.link);
+    fd_close(&session->listener);
+    int r = handle(session, socket, &err);
+    if (r < 0)
+        control_answer(socket, r, &err, NULL);
+    connection_close(&socket); /* the keeper's copy may be the last */
+    _exit(0);
+}
+
 static void accept_call(struct session *session)
 {
     struct error err;
@@ -150,19 +177,14 @@ static void accept_call(struct session *session)
         return;
     pid_t pid =
         session->handlers < session->site->profile.limits.execs + SPARE_HANDLERS ? fork() : -1;
-    if (pid < 0)
+    if (pid == 0)
+        become_handler(session, socket);
+    if (pid < 0) {
         control_answer(socket, fail(&err, -EAGAIN, "the session has too many calls running"), &err,
                        NULL);
+        pid = connection_close(&socket);
+    }
     session->handlers += pid > 0;
-    if (pid != 0)
-        return;
-    /* The sandbox must not outlive its keeper because a call holds these. */
-    fd_close(&session->site->monitor.link);
-    fd_close(&session->listener);
-    int r = handle(session, socket, &err);
-    if (r < 0)
-        control_answer(socket, r, &err, NULL);
-    _exit(0);
 }
 
 static void reap(struct session *session)
