@@ -50,6 +50,7 @@ shim_sources = operate_sources + files(
     'monitor/verdict.c',
     'options.c',
     'record.c',
+    'runsc/barrier.c',
     'runsc/release.c',
     'runsc/runsc.c',
     'runsc/spec.c',

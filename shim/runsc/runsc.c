@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "hooks/namespace.h"
 #include "shim/bundle.h"
+#include "shim/runsc/barrier.h"
 #include "shim/runsc/spec.h"
 
 #define SANDBOX_PID_FILE STAGE_DIRECTORY "/sandbox.pid"
@@ -20,6 +21,7 @@
 
 enum {
     KNOWS_NEW_SYSCTLS = 20240807,
+    REGISTERS_BARRIER_LAZILY = 20260721,
     SIGNAL_MAX = 31,
     TIMEOUT_MS = 120000,
 };
@@ -34,9 +36,15 @@ struct command {
     const struct cgroup *entered;
 };
 
+struct preparation {
+    const struct runsc *runsc;
+    const struct command *command;
+};
+
 static int prepare(void *context)
 {
-    const struct command *command = context;
+    const struct runsc *runsc = ((const struct preparation *)context)->runsc;
+    const struct command *command = ((const struct preparation *)context)->command;
     /* When memory runs out, the kernel should take any of gVisor's processes before the monitor. */
     int r = file_set(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
     if (r < 0)
@@ -51,6 +59,8 @@ static int prepare(void *context)
     if (command->hide_sysctls &&
         (unshare(CLONE_NEWNS) < 0 || mount("none", "/proc/sys/net", "tmpfs", MS_RDONLY, NULL) < 0))
         return negative_errno();
+    if (runsc->release < REGISTERS_BARRIER_LAZILY)
+        barrier_skip_registration();
     return 0;
 }
 
@@ -97,7 +107,7 @@ static int launch(const struct runsc *runsc, const struct command *command, stru
         .fds = (int[]){ stdio[0], stdio[1], stdio[2], log, command->input ? *command->input : -1 },
         .fd_count = command->input ? 5 : 4,
         .prepare = prepare,
-        .context = (void *)command,
+        .context = &(struct preparation){ runsc, command },
     };
     pid_t pid = namespace_spawn(runsc->monitor, &spawn, err);
     if (pid < 0)
