@@ -56,6 +56,7 @@ int relay_open(struct relay *relay, struct error *err)
         outputs[i]->admit = admit;
         outputs[i]->moved = moved;
     }
+    relay->output.opaque = !relay->terminal; /* notices go to stderr */
     for (int i = 0; i < 3; i++) {
         int ends[2] = { -1, -1 };
         if (!relay->terminal && pipe2(ends, O_CLOEXEC) < 0)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,6 +11,8 @@
 #include "base/units.h"
 
 #define CHUNK_SIZE (256 * KIB)
+/* Less is copied: each splice takes a slot of the reader's pipe, where small writes share one. */
+#define SPLICE_MIN (32 * KIB)
 #define NOTICES_MAX (64 * KIB)
 /* No pipe holds more, so a writer that keeps going cannot keep a closing stream open. */
 #define CLOSING_READ_MAX MIB
@@ -38,8 +41,47 @@ static size_t deliver(struct stream *stream, const char *data, size_t size, size
     return size;
 }
 
+/* Of the `size` bytes in `chunk`, the first `admitted` go to the reader. */
+static void pass_on(struct stream *stream, size_t size, size_t admitted)
+{
+    if (stream->observe)
+        stream->observe(stream->context, span_of(chunk, size));
+    stream->refused += size - admitted;
+    buffer_append_last(&stream->tail, chunk + admitted, size - admitted, stream->tail_limit);
+    if (admitted == 0)
+        return;
+    size_t done = deliver(stream, chunk, admitted, 0);
+    if (done < admitted)
+        buffer_append(&stream->pending, chunk + done, admitted - done);
+    stream->mid_line = chunk[admitted - 1] != '\n';
+}
+
+/* For bytes that were counted while they were still in the pipe. */
+static void copy_counted(struct stream *stream, size_t size, size_t admitted)
+{
+    ssize_t n = TEMP_FAILURE_RETRY(read(stream->from.fd, chunk, size));
+    if (n > 0)
+        pass_on(stream, (size_t)n, SMALLER(admitted, (size_t)n));
+}
+
+static void splice_counted(struct stream *stream)
+{
+    if (!stream->closing && !stream->discarding && stream->to.fd >= 0) {
+        ssize_t n =
+            splice(stream->from.fd, NULL, stream->to.fd, NULL, stream->counted, SPLICE_F_NONBLOCK);
+        if (n > 0 || (n < 0 && errno == EAGAIN)) {
+            stream->counted -= (size_t)LARGER(n, 0);
+            return;
+        }
+    }
+    copy_counted(stream, stream->counted, stream->counted);
+    stream->counted = 0;
+}
+
 static void flush(struct stream *stream)
 {
+    if (stream->counted > 0)
+        splice_counted(stream);
     if (stream->pending.size == 0)
         return;
     buffer_consume(&stream->pending, deliver(stream, stream->pending.data, stream->pending.size,
@@ -47,9 +89,33 @@ static void flush(struct stream *stream)
     stream->pending_notice = SMALLER(stream->pending_notice, stream->pending.size);
 }
 
+static bool is_behind(const struct stream *stream)
+{
+    return stream->pending.size > 0 || stream->counted > 0;
+}
+
 static bool may_read(const struct stream *stream)
 {
-    return stream->from.fd >= 0 && (stream->pending.size == 0 || stream->discarding);
+    return stream->from.fd >= 0 && (!is_behind(stream) || stream->discarding);
+}
+
+/* Between two pipes the kernel can move whole pages. Returns whether that applies. */
+static bool count_in_place(struct stream *stream)
+{
+    int waiting;
+    if (!stream->opaque || !stream->from.is_pipe || !stream->to.is_pipe || stream->closing ||
+        stream->discarding || ioctl(stream->from.fd, FIONREAD, &waiting) < 0 ||
+        (size_t)waiting < SPLICE_MIN)
+        return false;
+    size_t size = SMALLER((size_t)waiting, CHUNK_SIZE);
+    size_t admitted = stream->admit(stream->context, size);
+    if (admitted == size) {
+        stream->counted = size;
+        splice_counted(stream);
+    } else {
+        copy_counted(stream, size, admitted);
+    }
+    return true;
 }
 
 static void queue_tail(struct stream *stream)
@@ -69,22 +135,15 @@ static void queue_tail(struct stream *stream)
 /* Returns whether there may be more. */
 static bool read_once(struct stream *stream)
 {
+    if (count_in_place(stream))
+        return true;
     ssize_t n = stream->from.is_socket ? recv(stream->from.fd, chunk, sizeof(chunk), MSG_DONTWAIT)
                                        : read(stream->from.fd, chunk, sizeof(chunk));
     if (n < 0 && (errno == EINTR || (errno == EAGAIN && !stream->closing)))
         return errno == EINTR;
     if (n > 0) {
-        size_t size = stream->admit ? stream->admit(stream->context, (size_t)n) : (size_t)n;
-        if (stream->observe)
-            stream->observe(stream->context, span_of(chunk, (size_t)n));
-        stream->refused += (size_t)n - size;
-        buffer_append_last(&stream->tail, chunk + size, (size_t)n - size, stream->tail_limit);
-        if (size > 0) {
-            size_t done = deliver(stream, chunk, size, 0);
-            if (done < size)
-                buffer_append(&stream->pending, chunk + done, size - done);
-            stream->mid_line = chunk[size - 1] != '\n';
-        }
+        pass_on(stream, (size_t)n,
+                stream->admit ? stream->admit(stream->context, (size_t)n) : (size_t)n);
         stream->left_to_read -= SMALLER(stream->left_to_read, (size_t)n);
     }
     if (n <= 0 || (stream->closing && stream->left_to_read == 0)) {
@@ -115,7 +174,7 @@ static void step(struct stream *stream)
     if (!stream->admit && stream_is_done(stream)) /* pass the end of input on */
         end_close(&stream->to);
     enable(&stream->from, may_read(stream));
-    enable(&stream->to, stream->pending.size > 0 || (may_read(stream) && !stream->from.source));
+    enable(&stream->to, is_behind(stream) || (may_read(stream) && !stream->from.source));
     if (stream->moved)
         stream->moved(stream->context);
 }
@@ -148,6 +207,7 @@ static int end_open(struct stream *stream, struct stream_end *end, sd_event *eve
     if (fstat(fd, &status) < 0)
         return negative_errno();
     end->is_socket = S_ISSOCK(status.st_mode);
+    end->is_pipe = S_ISFIFO(status.st_mode);
     end->fd = copy_nonblocking(fd, access, &status);
     if (end->fd < 0)
         return errno == ENXIO || errno == EIO ? 0 : negative_errno(); /* its other end is closed */

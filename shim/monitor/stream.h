@@ -15,7 +15,7 @@
 
 struct stream_end {
     int fd;
-    bool is_socket;
+    bool is_socket, is_pipe;
     sd_event_source *source; /* NULL for a regular file, which is always ready */
 };
 
@@ -23,6 +23,8 @@ struct stream {
     struct stream_end from, to;
     struct buffer pending;
     size_t pending_notice; /* how much of `pending` is our own text */
+    size_t counted;        /* admitted, but still in the pipe `from` */
+    bool opaque;           /* it has `admit`, and gets neither `observe` nor a line of ours */
     bool mid_line;
     bool discarding;     /* nothing more will be let through, so a full reader need not stall it */
     bool closing;        /* reads only what is already there */
