@@ -17,7 +17,10 @@ static bool has_type(const char *path, long type)
 
 bool cgroup_is_v2(void)
 {
-    return has_type(CGROUP_ROOT, CGROUP2_SUPER_MAGIC);
+    static int answer = -1;
+    if (answer < 0)
+        answer = has_type(CGROUP_ROOT, CGROUP2_SUPER_MAGIC);
+    return answer;
 }
 
 const char **cgroup_hierarchies(struct arena *arena)

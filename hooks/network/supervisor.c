@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -187,9 +186,5 @@ void supervisor_stop(struct supervisor *supervisor, struct json *totals)
     if (supervisor->source)
         take_last_messages(supervisor, totals);
     kill_gateway(supervisor);
-    /* So that its cgroup can be removed. The monitor's loop may have reaped it already. */
-    siginfo_t ignored;
-    if (supervisor->pidfd >= 0 && fd_wait(supervisor->pidfd, POLLIN, STOP_TIMEOUT_MS) > 0)
-        waitid(P_PIDFD, (id_t)supervisor->pidfd, &ignored, WEXITED | WNOHANG);
     fd_close(&supervisor->pidfd);
 }

@@ -3,10 +3,10 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "shim/launcher/launcher.h"
@@ -26,22 +26,9 @@ static void read_exactly(void *data, size_t size)
     }
 }
 
-/* gVisor keeps the host process of a guest that has exited, and the command's exec then has one. */
-static void warm_up_if_idle(void)
-{
-    if (poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, 0) != 0)
-        return;
-    pid_t child = fork();
-    if (child == 0)
-        _exit(0);
-    if (child > 0)
-        waitpid(child, NULL, 0);
-}
-
 char **await_command(void)
 {
     struct command_header header;
-    warm_up_if_idle();
     read_exactly(&header, sizeof(header));
     char *text = calloc((size_t)header.size + 1, 1);
     read_exactly(text, header.size);
@@ -76,16 +63,39 @@ static void mark_within(int parent, const char *name, int depth, int *budget)
     closedir(directory);
 }
 
-void mark_special_results(void)
+static void mark_special_results(void)
 {
     int budget = ENTRIES_MAX;
     mark_within(AT_FDCWD, "/workspace/out", 1, &budget);
 }
 
-void leave_status(int status)
+static void leave_status(int status)
 {
     char text[16];
     snprintf(text, sizeof(text), "%d", status);
     if (symlink(text, "/dev/shm/" STATUS_LINK) < 0)
         return; /* the monitor then waits for gVisor to exit */
+}
+
+/* In gVisor the first touch of a page is slow, and so is the first new address space. A sandbox
+ * that has time pays for both now. */
+static void rehearse_if_idle(char *launcher)
+{
+    if (poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, 0) != 0)
+        return;
+    sigset_t mask;
+    sigprocmask(SIG_SETMASK, NULL, &mask);
+    supervise((char *[]){ launcher, "--rehearse", NULL });
+    sigprocmask(SIG_SETMASK, &mask, NULL);
+    mark_special_results();
+    access("/dev/shm", F_OK);
+}
+
+int run_job(char *launcher)
+{
+    rehearse_if_idle(launcher);
+    int status = supervise(NULL);
+    mark_special_results();
+    leave_status(status);
+    return status;
 }

@@ -6,6 +6,18 @@
 
 #include "shim/launcher/launcher.h"
 
+static int attend(pid_t child, const sigset_t *signals)
+{
+    for (;;) {
+        int number = sigwaitinfo(signals, NULL), status;
+        if (number > 0 && number != SIGCHLD)
+            kill(child, number);
+        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
+            if (ended == child)
+                return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    }
+}
+
 int supervise(char **command)
 {
     sigset_t all, before;
@@ -22,16 +34,10 @@ int supervise(char **command)
         /* A group of its own, in the foreground, so that Ctrl-C reaches it once. */
         setpgid(0, 0); // NOLINT(*Vfork)
         tcsetpgrp(STDIN_FILENO, getpid());
+        command = command ? command : await_command();
         sigprocmask(SIG_SETMASK, &before, NULL);
         execute(command);
     }
 
-    for (;;) {
-        int number = sigwaitinfo(&all, NULL), status;
-        if (number > 0 && number != SIGCHLD)
-            kill(child, number);
-        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
-            if (ended == child)
-                return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    }
+    return attend(child, &all);
 }

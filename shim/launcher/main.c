@@ -4,6 +4,7 @@
  *     launcher [--init] -- COMMAND...   loads the seccomp filter and runs COMMAND
  *     launcher --end PID                ends an exec
  *     launcher --await                  runs a job, whose command comes on stdin
+ *     launcher --rehearse               stands in for that command, and does nothing
  *     launcher --idle                   keeps a sandbox alive
  *
  * runsc's own seccomp support skips `exec` and cannot answer ENOSYS, so it cannot keep a workload
@@ -72,12 +73,10 @@ int main(int argc, char **argv)
         argc -= 2;
         argv += 2;
     }
-    if (argc == 2 && strcmp(argv[1], "--await") == 0) {
-        int status = supervise(await_command());
-        mark_special_results();
-        leave_status(status);
-        return status;
-    }
+    if (argc == 2 && strcmp(argv[1], "--await") == 0)
+        return run_job(argv[0]);
+    if (argc == 2 && strcmp(argv[1], "--rehearse") == 0)
+        return 0;
     if (argc > 2 && strcmp(argv[1], "--") == 0)
         execute(argv + 2);
     if (argc > 3 && strcmp(argv[1], "--init") == 0 && strcmp(argv[2], "--") == 0)
