@@ -1,6 +1,7 @@
 #include "hooks/network/listeners.h"
 
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_log.h>
@@ -55,6 +56,13 @@ static int open_reject_log(void)
     return r < 0 ? r : fd_take(&fd);
 }
 
+/* The link to the sandbox is memory. Where the host's default is BBR, pacing it would cost a timer
+ * for each packet. Every kernel has Reno, and accepted sockets inherit it. */
+static void forgo_pacing(int listener)
+{
+    setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof("reno"));
+}
+
 int listeners_open(int fds[GATEWAY_FD_COUNT], struct error *err)
 {
     fds[GATEWAY_FD_OUTER_ROUTES] = netlink_open(NETLINK_ROUTE);
@@ -63,6 +71,7 @@ int listeners_open(int fds[GATEWAY_FD_COUNT], struct error *err)
     fds[GATEWAY_FD_OUTBOUND] = open_redirect_target(PORT_OUTBOUND);
     fds[GATEWAY_FD_INBOUND] = open_redirect_target(PORT_INBOUND);
     fds[GATEWAY_FD_REJECTS] = open_reject_log();
+    forgo_pacing(fds[GATEWAY_FD_OUTBOUND]);
 
     if (fds[GATEWAY_FD_OUTBOUND] == -EADDRINUSE)
         return fail(err, -EADDRINUSE, "another sandbox is using this network namespace");
