@@ -2,15 +2,11 @@
 
 import subprocess
 import time
-from contextlib import suppress
-from pathlib import Path
 
 from bench import SUBJECTS, row, timed
-from lab import leftovers
 
 # The default profile's CPU and memory limits, so that every subject runs within the same.
 LIMITS = ["--cpus=1", "--memory=2g"]
-IDLE_SANDBOXES = 100
 
 SYSCALLS = """
 import os
@@ -95,43 +91,3 @@ def stdout_throughput(docker):
     flags = {s: docker.runtime_flag(s) for s in SUBJECTS}
     flags["runmoat"] = docker.runtime_flag(profile={"limits": {"output": "1GiB"}})
     yield {name: lambda flag=flag: measure(flag) for name, flag in flags.items()}
-
-
-def start_idle_sandboxes(docker):
-    for _ in range(IDLE_SANDBOXES):
-        docker.start("bb", "sleep", "3000")
-    return [pid for pid, name in leftovers.processes().items() if "runmoat" in name]
-
-
-def total(pids, file, *keys):
-    """Sums fields of /proc/PID/FILE. A process that has ended since counts as nothing."""
-    lines = []
-    for pid in pids:
-        with suppress(OSError):
-            lines += Path(f"/proc/{pid}/{file}").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith(keys))
-
-
-@row("Idle: runmoat's PSS for each of 100 sandboxes", unit="KiB", judge="alone", at_most=2048)
-def idle_memory(docker):
-    pids = start_idle_sandboxes(docker)
-    yield {"runmoat": lambda: total(pids, "smaps_rollup", "Pss:") / IDLE_SANDBOXES}
-
-
-@row("Idle: runmoat's wake-ups in 100 sandboxes", unit="/s", judge="alone", rounds=3, at_most=0)
-def idle_wakeups(docker):
-    pids = start_idle_sandboxes(docker)
-
-    def wakeups(seconds=3):
-        keys = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
-        before = total(pids, "status", *keys)
-        time.sleep(seconds)
-        return (total(pids, "status", *keys) - before) / seconds
-
-    yield {"runmoat": wakeups}
-
-
-@row("docker run --rm true, beside 100 idle sandboxes")
-def run_true_when_crowded(docker):
-    start_idle_sandboxes(docker)
-    yield from run_true(docker)

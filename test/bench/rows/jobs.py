@@ -2,22 +2,34 @@
 
 import json
 import secrets
+import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from bench import row, timed
 from bench.rows.docker import BUILD_SOURCES, MAKE_SOURCES
-from lab import BUSYBOX_ROOT, DEBIAN_ROOT, RUNMOAT, output, run, wait_for
+from lab import BUSYBOX_ROOT, DEBIAN_ROOT, RUNMOAT, output, wait_for
 from lab.bundle import spec
 from lab.jobs import Pool
 from lab.leftovers import processes
 
+KERNEL_TEARDOWN_SECONDS = 0.1
+
+
+def call(*argv):
+    """With no time-out, for which Python would poll in steps of a millisecond or more."""
+    subprocess.run(argv, stdin=subprocess.DEVNULL, check=True)
+
 
 @contextmanager
-def bare(root, *command, network=False):
-    """With the default profile's limits. With no network, runsc is at its quickest."""
+def bare(root, *command, network=False, inputs=None):
+    """With a job's limits and locale. With no network, runsc is at its quickest."""
     config = spec(*command)
+    config["process"]["env"].append("LANG=C.UTF-8")
+    if inputs:
+        config["mounts"].append({"destination": "/mnt", "type": "bind", "source": inputs})
     config["root"] = {"path": str(root)}
     config["linux"]["resources"] = {
         "memory": {"limit": 2 << 30},
@@ -27,19 +39,20 @@ def bare(root, *command, network=False):
         Path(bundle, "config.json").write_text(json.dumps(config))
         runsc = ["bare-runsc"] if network else ["runsc", "--network=none"]
         flags = [f"--root={bundle}/state", f"--overlay2=root:dir={bundle}"]
-        yield lambda: output(*runsc, *flags, "run", f"--bundle={bundle}", secrets.token_hex(6))
+        yield lambda: call(*runsc, *flags, "run", f"--bundle={bundle}", secrets.token_hex(6))
 
 
-def job(root, *command):
-    return lambda: run(RUNMOAT, "job", f"--rootfs={root}", "--", *command, check=True)
+def job(root, *command, flags=()):
+    return lambda: call(RUNMOAT, "job", f"--rootfs={root}", *flags, "--", *command)
 
 
 def settled(function, settle=lambda: wait_for(lambda: not processes())):
-    """A job's teardown and a pool's refill come after it returns, and must not slow the next."""
+    """Teardown and a pool's refill come after a call returns, and must not slow the next."""
 
     def measure():
         milliseconds = timed(function)()
         settle()
+        time.sleep(KERNEL_TEARDOWN_SECONDS)
         return milliseconds
 
     return measure
@@ -48,13 +61,13 @@ def settled(function, settle=lambda: wait_for(lambda: not processes())):
 @row("job true, cold", rounds=31, at_most=1.10)
 def cold(_):
     with bare(BUSYBOX_ROOT, "true") as runsc:
-        yield {"runmoat": settled(job(BUSYBOX_ROOT, "true")), "runsc": timed(runsc)}
+        yield {"runmoat": settled(job(BUSYBOX_ROOT, "true")), "runsc": settled(runsc)}
 
 
 @row("job true, cold, against runsc with its default network", rounds=31, at_most=1.10)
 def cold_with_network(_):
     with bare(BUSYBOX_ROOT, "true", network=True) as runsc:
-        yield {"runmoat": settled(job(BUSYBOX_ROOT, "true")), "runsc": timed(runsc)}
+        yield {"runmoat": settled(job(BUSYBOX_ROOT, "true")), "runsc": settled(runsc)}
 
 
 @row("job true, pooled", rounds=31, at_most=0.10)
@@ -62,13 +75,17 @@ def pooled(_):
     with bare(BUSYBOX_ROOT, "true") as runsc, Pool(size=2) as pool:
         yield {
             "runmoat": settled(job(BUSYBOX_ROOT, "true"), pool.wait_until_full),
-            "runsc": timed(runsc),
+            "runsc": settled(runsc, pool.wait_until_full),
         }
 
 
-@row("job unpacking and compiling small files", rounds=7, at_most=1.1)
+@row("job unpacking and compiling small files", rounds=15, at_most=1.1)
 def small_files(_):
     # Not in /tmp, where bare runsc would use a tmpfs of its own rather than its root.
-    script = f"mkdir -p /workspace\n{MAKE_SOURCES}{BUILD_SOURCES}".replace("/tmp", "/workspace")
-    with bare(DEBIAN_ROOT, "sh", "-ec", script) as runsc:
-        yield {"runmoat": settled(job(DEBIAN_ROOT, "sh", "-ec", script)), "runsc": timed(runsc)}
+    build = BUILD_SOURCES.replace("/tmp/src.tar", "$1/src.tar").replace("/tmp", "/workspace")
+    command = ["sh", "-ec", f"mkdir -p /workspace; {build}", "sh"]
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as inputs:
+        output("sh", "-ec", MAKE_SOURCES.replace("/tmp", inputs))
+        with bare(DEBIAN_ROOT, *command, "/mnt", inputs=inputs) as runsc:
+            ours = job(DEBIAN_ROOT, *command, "/workspace/in", flags=[f"--in={inputs}/src.tar"])
+            yield {"runmoat": settled(ours), "runsc": settled(runsc)}

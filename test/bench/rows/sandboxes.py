@@ -1,0 +1,54 @@
+"""A hundred idle sandboxes. The rows share them, and this file's name puts them last."""
+
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from bench import row
+from bench.rows.docker import run_true
+from lab import leftovers
+
+IDLE_SANDBOXES = 100
+
+
+@cache
+def start_idle_sandboxes(docker):
+    """Returns the pids of runmoat's processes. They end with the daemon."""
+    for _ in range(IDLE_SANDBOXES):
+        docker.output("run", "--detach", docker.runtime_flag(), "bb", "sleep", "3000")
+    return [pid for pid, name in leftovers.processes().items() if "runmoat" in name]
+
+
+def total(pids, file, *keys):
+    """Sums fields of /proc/PID/FILE. A process that has ended since counts as nothing."""
+    lines = []
+    for pid in pids:
+        with suppress(OSError):
+            lines += Path(f"/proc/{pid}/{file}").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(keys))
+
+
+@row("Idle: runmoat's PSS for each of 100 sandboxes", unit="KiB", judge="alone", at_most=2048)
+def idle_memory(docker):
+    pids = start_idle_sandboxes(docker)
+    yield {"runmoat": lambda: total(pids, "smaps_rollup", "Pss:") / IDLE_SANDBOXES}
+
+
+@row("Idle: runmoat's wake-ups in 100 sandboxes", unit="/s", judge="alone", rounds=3, at_most=0)
+def idle_wakeups(docker):
+    pids = start_idle_sandboxes(docker)
+
+    def wakeups(seconds=3):
+        keys = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+        before = total(pids, "status", *keys)
+        time.sleep(seconds)
+        return (total(pids, "status", *keys) - before) / seconds
+
+    yield {"runmoat": wakeups}
+
+
+@row("docker run --rm true, beside 100 idle sandboxes", rounds=21, at_most=0.95)
+def run_true_when_crowded(docker):
+    start_idle_sandboxes(docker)
+    yield from run_true(docker)
