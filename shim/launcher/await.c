@@ -13,7 +13,8 @@
 
 enum {
     ENTRIES_MAX = 2000,
-    DEPTH_MAX = 32
+    DEPTH_MAX = 32,
+    LINGER_MS = 100
 };
 
 static void read_exactly(void *data, size_t size)
@@ -73,8 +74,9 @@ static void leave_status(int status)
 {
     char text[16];
     snprintf(text, sizeof(text), "%d", status);
-    if (symlink(text, "/dev/shm/" STATUS_LINK) < 0)
-        return; /* the monitor then waits for gVisor to exit */
+    /* Exiting would take CPU from the monitor. If it misses the link, it waits for the exit. */
+    if (symlink(text, "/dev/shm/" STATUS_LINK) == 0)
+        poll(NULL, 0, LINGER_MS);
 }
 
 /* In gVisor the first touch of a page is slow, and so is the first new address space. A sandbox

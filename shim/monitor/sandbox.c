@@ -3,6 +3,7 @@
  * It is pid 1 of a pid namespace that holds gVisor and the gateway, so they cannot outlive it, and
  * it is the sandbox's parent, so it gets the exit status of even the quickest workload. */
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -48,14 +49,19 @@ static void report_end(void *context, const char *why)
     monitor_stop(context, REASON_DENIED, why);
 }
 
-static void finish(struct sandbox *sandbox, int status)
+static void cut_off(struct sandbox *sandbox)
 {
-    struct monitor *monitor = &sandbox->monitor;
     struct network *network = sandbox->network;
     sandbox->network = NULL;
     sandbox->pid = -1;
     sweep_visitors();
     network_close(network, sandbox->totals);
+}
+
+static void finish(struct sandbox *sandbox, int status)
+{
+    struct monitor *monitor = &sandbox->monitor;
+    cut_off(sandbox);
     kill(-1, SIGKILL);
 
     /* Go exits 2 when it crashes, as a workload might. Running out of tasks crashes it too. */
@@ -86,15 +92,19 @@ static void on_reaped(struct monitor *monitor, pid_t pid, int status, UNUSED boo
         finish(sandbox, status);
 }
 
+/* gVisor's death keeps a small host busy for longer than a quick job runs. So a result that is
+ * ready now goes out first, and see_off does the killing. */
 static int on_status_left(UNUSED sd_event_source *source,
                           UNUSED const struct signalfd_siginfo *info, void *context)
 {
     struct sandbox *sandbox = context;
     int status = sandbox->pid > 0 ? tenant_read_status() : -1;
-    if (status >= 0) {
-        kill(sandbox->pid, SIGKILL);
-        finish(sandbox, status);
-    }
+    if (status < 0)
+        return 0;
+    cut_off(sandbox);
+    monitor_finish(&sandbox->monitor, status, 0);
+    if (!relay_is_done(&sandbox->monitor.relay))
+        kill(-1, SIGKILL);
     return 0;
 }
 
@@ -211,6 +221,14 @@ static const struct request_handler handlers[] = {
     { 0 },
 };
 
+/* A keeper takes the end of its link to mean that nothing can change the results any more. */
+static void see_off(void)
+{
+    kill(-1, SIGKILL);
+    while (wait(NULL) > 0 || errno == EINTR)
+        continue;
+}
+
 int monitor_sandbox(const struct birth *birth, struct bundle *bundle)
 {
     static const struct monitor_kind kind = { monitor_signal_container, kill_sandbox, on_reaped };
@@ -231,8 +249,10 @@ int monitor_sandbox(const struct birth *birth, struct bundle *bundle)
     int status = monitor_run(monitor);
     json_add_string(sandbox.totals, "detail", monitor->why);
     record_stop(state, status, sandbox.totals);
-    if (birth->parked)
+    if (birth->parked) {
         tenant_report_end(monitor, birth->creator);
+        see_off();
+    }
     if (monitor->orphaned && monitor->bound)
         container_discard_own(state);
     return status;

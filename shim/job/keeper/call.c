@@ -1,6 +1,7 @@
 #include "shim/job/keeper/call.h"
 
 #include <linux/openat2.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -77,7 +78,12 @@ int call_run_job(const struct call *call, const struct plan *plan, struct error 
         .cpu_before = cgroup_read_usage(&site->state.cgroup).cpu_usec,
     };
     int r = send_command(site->pipes[0], plan, err);
-    return r < 0 ? r : attend(&attendance, err);
+    if (r >= 0)
+        r = attend(&attendance, err);
+    if (r >= 0 && call->visit->order.collect &&
+        fd_wait(site->monitor.link, POLLIN, TRANSFER_USEC / USEC_PER_MS) <= 0)
+        return fail(err, -ETIMEDOUT, "the sandbox did not die, so its files were not copied");
+    return r;
 }
 
 int call_run_exec(const struct call *call, struct error *err)
