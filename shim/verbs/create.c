@@ -93,7 +93,10 @@ int verb_start(const struct invocation *call, char **args, struct error *err)
         return r;
     r = container_start(&state, err);
     /* Docker 20.10 may never call `delete` for a container that failed to start. */
-    if (r < 0 && state.ledger->reason == REASON_ERROR && state.ledger->status != STATUS_RUNNING)
+    bool failed = state.ledger->reason == REASON_ERROR && state.ledger->status != STATUS_RUNNING;
+    bool monitor_killed =
+        state.ledger->status == STATUS_CREATED && state_status(&state) == STATUS_STOPPED;
+    if (r < 0 && (failed || monitor_killed))
         container_abandon(&state, err);
     return r;
 }

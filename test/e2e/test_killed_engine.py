@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from lab import RUNMOAT, profiles, wait_for
+from lab import RUNMOAT, output, profiles, wait_for
 from lab.kills import KNOCK, QUIET, find_inside, kill, sample
 from lab.sandbox import status_field
 
+STATE = "/run/docker/runtime-runc/moby"
 # What the test has Docker do, and the runtime's call before or after which it is held.
 STAGES = {
     "creating": ("start", "before", "create"),
@@ -66,6 +67,11 @@ def find_victim(docker, name, container):
     return monitor if name == "monitor" else int(status_field(monitor, "PPid"))
 
 
+def restart(docker):
+    docker.daemon.kill()
+    docker.start_daemon()
+
+
 def ours(found):
     """A restarted engine makes links and namespaces of its own."""
     return [(kind, name) for kind, name in found if kind != "link" and "/netns/" not in name]
@@ -95,9 +101,13 @@ def test_killing_a_process_under_docker(docker, aftermath, profile, tmp_path, vi
 
         aftermath.check_workloads_end()
         if victim == "dockerd":
-            docker.daemon.kill()
-            docker.start_daemon()
+            restart(docker)
         wait_for(lambda: docker("rm", "-f", container).returncode == 0, "the engine to remove it")
+    if victim == "containerd":
+        restart(docker)  # Docker can take half a minute to connect to the new one.
+    if victim in ("containerd", "dockerd") and action == "start":
+        # Docker may forget a container that it was starting, and never call `delete` for it.
+        output(RUNMOAT, "--root", STATE, "delete", "--force", container)
     found = aftermath.leftovers.found
     wait_for(lambda: not ours(found()), lambda: f"these to go: {ours(found())}", timeout=30)
     aftermath.check_record()
