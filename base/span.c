@@ -1,5 +1,6 @@
 #include "base/span.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -13,13 +14,19 @@ struct span span_of_text(const char *text)
     return span_of(text, strlen(text));
 }
 
+static struct span take_front(struct span *span, size_t size)
+{
+    struct span front = span_of(span->data, size);
+    if (size > 0)
+        *span = (struct span){ span->data + size, span->size - size };
+    return front;
+}
+
 bool span_take(struct span *span, size_t size, struct span *ret)
 {
     if (size > span->size)
         return false;
-    *ret = span_of(span->data, size);
-    if (size > 0)
-        *span = (struct span){ span->data + size, span->size - size };
+    *ret = take_front(span, size);
     return true;
 }
 
@@ -90,6 +97,32 @@ bool span_take_decimal(struct span *span, uint64_t *ret)
         return false;
     *ret = value;
     return true;
+}
+
+static bool is_among(uint8_t byte, const char *set)
+{
+    return byte != '\0' && strchr(set, byte);
+}
+
+struct span span_take_alnum(struct span *span, const char *others)
+{
+    size_t size = 0;
+    while (size < span->size && (isalnum(span->data[size]) || is_among(span->data[size], others)))
+        size++;
+    return take_front(span, size);
+}
+
+struct span span_take_before(struct span *span, const char *stops)
+{
+    size_t size = 0;
+    while (size < span->size && span->data[size] != '\0' && !is_among(span->data[size], stops))
+        size++;
+    return take_front(span, size);
+}
+
+bool span_is_alnum(struct span span, const char *others)
+{
+    return span_take_alnum(&span, others).size > 0 && span.size == 0;
 }
 
 bool span_accept(struct span *span, const char *prefix)

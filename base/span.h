@@ -30,6 +30,10 @@ MUST_CHECK bool span_take_field(struct span *span, char delimiter, struct span *
 MUST_CHECK bool span_take_word(struct span *span, struct span *ret);
 /* One or more digits that fit 64 bits. */
 MUST_CHECK bool span_take_decimal(struct span *span, uint64_t *ret);
+/* The longest start, perhaps empty, of ASCII letters, digits and `others`. */
+struct span span_take_alnum(struct span *span, const char *others);
+/* The longest start, perhaps empty, with no NUL and none of `stops`. */
+struct span span_take_before(struct span *span, const char *stops);
 /* Consumes `prefix` if the span starts with it. */
 bool span_accept(struct span *span, const char *prefix);
 
@@ -37,3 +41,5 @@ bool span_accept(struct span *span, const char *prefix);
 struct span span_trim(struct span span);
 bool span_is(struct span span, const char *text);
 bool span_is_nocase(struct span span, const char *text);
+/* Whether it is not empty, and holds only ASCII letters, digits and `others`. */
+bool span_is_alnum(struct span span, const char *others);

@@ -1,5 +1,6 @@
 /* Which engine is calling, the container's place in a pod, and what the engine sends along:
  * annotations, a hostname and hooks. */
+#include <ctype.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -8,7 +9,6 @@
 
 #define CRI "io.kubernetes.cri."
 #define HEX "0123456789abcdef"
-#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 enum {
     LONG_ID_SIZE = 64,
@@ -23,8 +23,8 @@ bool is_long_id(const char *text)
 
 static bool is_plain_name(const char *text, size_t most)
 {
-    return text && strspn(text, ALPHANUMERIC) > 0 && strlen(text) <= most &&
-           !text[strspn(text, ALPHANUMERIC "._-")];
+    return text && isalnum((unsigned char)text[0]) && strlen(text) <= most &&
+           span_is_alnum(span_of_text(text), "._-");
 }
 
 /* Engines end the cgroup's name with the id, so a saved spec can be explained under any name. */

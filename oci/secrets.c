@@ -19,17 +19,17 @@ struct finding {
 /* `rest` is the text after `word`. */
 typedef bool shape_function(struct span word, struct span rest, struct finding *ret);
 
-static bool is_word_byte(uint8_t byte)
-{
-    return isalnum(byte) || byte == '_' || byte == '-' || byte == '.';
-}
-
 static struct span up_to(struct span text, const char *delimiters)
 {
-    size_t size = 0;
-    while (size < text.size && !strchr(delimiters, text.data[size]))
-        size++;
-    return span_of(text.data, size);
+    return span_take_before(&text, delimiters);
+}
+
+/* What is between quotes, or else what comes before one of `delimiters`. */
+static struct span value_of(struct span text, const char *delimiters)
+{
+    if (span_accept(&text, "\""))
+        return up_to(text, "\"");
+    return span_accept(&text, "'") ? up_to(text, "'") : up_to(text, delimiters);
 }
 
 /* Tells a random string from a long name such as sk-learn-compatible-estimators. */
@@ -136,11 +136,7 @@ static bool find_assignment(struct span word, struct span rest, struct finding *
         !secret_is_name(word))
         return false;
     const char *end = equals || quoted_name ? VALUE_END "}" : "\r\n\"'";
-    if (span_accept(&rest, "\""))
-        end = "\"";
-    else if (span_accept(&rest, "'"))
-        end = "'";
-    *ret = (struct finding){ "a password or key", up_to(rest, end) };
+    *ret = (struct finding){ "a password or key", value_of(rest, end) };
     return ret->secret.size > 0 && !span_is(ret->secret, "true") && !span_is(ret->secret, "false");
 }
 
@@ -150,12 +146,7 @@ static bool find_flag_value(struct span word, struct span rest, struct finding *
     struct span name = word;
     if (!span_accept(&name, "--") || !span_accept(&rest, " ") || !secret_is_name(word))
         return false;
-    const char *end = VALUE_END "|";
-    if (span_accept(&rest, "\""))
-        end = "\"";
-    else if (span_accept(&rest, "'"))
-        end = "'";
-    *ret = (struct finding){ "a password or key", up_to(rest, end) };
+    *ret = (struct finding){ "a password or key", value_of(rest, VALUE_END "|") };
     return ret->secret.size > 0 && ret->secret.data[0] != '-';
 }
 
@@ -165,13 +156,10 @@ static bool find_secret(struct span text, struct finding *ret)
                                               find_url_password, find_webhook,   find_bearer,
                                               find_assignment,   find_flag_value };
     while (text.size > 0) {
-        size_t size = 0;
-        while (size < text.size && is_word_byte(text.data[size]))
-            size++;
-        struct span word;
-        if (!span_take(&text, LARGER(size, 1), &word))
+        struct span word = span_take_alnum(&text, "_-.");
+        if (word.size == 0 && !span_skip(&text, 1))
             break;
-        for (size_t i = 0; size > 0 && i < LENGTH(shapes); i++)
+        for (size_t i = 0; word.size > 0 && i < LENGTH(shapes); i++)
             if (shapes[i](word, text, ret))
                 return true;
     }

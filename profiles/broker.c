@@ -9,7 +9,6 @@
 
 #define AT(member) offsetof(struct broker, member)
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-#define ALPHANUMERIC CAPITALS "abcdefghijklmnopqrstuvwxyz0123456789"
 
 /* A list has nothing to inherit from, so these defaults are not in shipped/default.json. */
 static const struct broker_limits default_limits = {
@@ -18,11 +17,6 @@ static const struct broker_limits default_limits = {
     .response = 256 * MIB,
     .silence = 300 * USEC_PER_SEC,
 };
-
-static bool consists_of(const char *text, const char *letters)
-{
-    return text[0] && !text[strspn(text, letters)];
-}
 
 static int read_name(const struct reader *reader, const struct field *field,
                      const struct json *value, void *target)
@@ -76,8 +70,8 @@ static int read_rule(const struct reader *reader, const struct field *field,
     struct span rest = span_of_text(rule->text), method;
     if (span_take_until(&rest, ' ', &method))
         rule->method = arena_copy(reader->arena, method.data, method.size);
-    if (!rule->method || !consists_of(rule->method, CAPITALS) || strpbrk(rule->text, "?#") ||
-        !url_path_canonical(rest, &path))
+    if (!rule->method || !rule->method[0] || rule->method[strspn(rule->method, CAPITALS)] ||
+        strpbrk(rule->text, "?#") || !url_path_canonical(rest, &path))
         return reader_fail(reader, value,
                            "\"%.300s\" is not a method and a path, such as \"GET /v1/rates/*\"",
                            rule->text);
@@ -106,7 +100,7 @@ static int read_header(const struct reader *reader, const struct field *field,
     int r = read_string(reader, field, value, target);
     if (r < 0)
         return r;
-    bool usable = consists_of(value->text, ALPHANUMERIC "-_");
+    bool usable = span_is_alnum(span_of_text(value->text), "-_");
     for (size_t i = 0; i < LENGTH(framing); i++)
         usable = usable && strcasecmp(value->text, framing[i]) != 0;
     return usable ? 0 : reader_fail(reader, value, "must name a header, such as Authorization");
@@ -130,7 +124,7 @@ static int read_env(const struct reader *reader, UNUSED const struct field *fiel
     if (r < 0)
         return r;
     JSON_FOREACH(variable, value)
-        if (!consists_of(variable->key, ALPHANUMERIC "_") || variable->type != JSON_STRING)
+        if (!span_is_alnum(span_of_text(variable->key), "_") || variable->type != JSON_STRING)
             return reader_fail(reader, variable,
                                "\"%.80s\" must be a variable's name with a string", variable->key);
     if (json_get(value, "HOME") || json_get(value, "PATH"))

@@ -43,10 +43,7 @@ int http_head_size(struct span bytes, struct error *err)
 
 static bool is_token(struct span text)
 {
-    for (size_t i = 0; i < text.size; i++)
-        if (!isalnum(text.data[i]) && !strchr("!#$%&'*+-.^_`|~", text.data[i]))
-            return false;
-    return text.size > 0;
+    return span_is_alnum(text, "!#$%&'*+-.^_`|~");
 }
 
 static int fold(int letter)

@@ -13,24 +13,6 @@ enum {
     FILE_NAME_MAX = 255
 };
 
-static bool consists_of(struct span text, const char *others)
-{
-    for (size_t i = 0; i < text.size; i++)
-        if (!isalnum(text.data[i]) && !(text.data[i] && strchr(others, text.data[i])))
-            return false;
-    return text.size > 0;
-}
-
-static struct span take_until_any(struct span *text, const char *stops)
-{
-    size_t size = 0;
-    while (size < text->size && !strchr(stops, text->data[size]))
-        size++;
-    struct span taken = span_of(text->data, size);
-    *text = span_of(text->data + size, text->size - size);
-    return taken;
-}
-
 static void skip_spaces(struct span *text)
 {
     while (text->size > 0 && (isspace(text->data[0]) || !text->data[0]) && span_skip(text, 1))
@@ -43,7 +25,7 @@ static bool take_attribute(struct span *page, struct span *ret_name, struct span
     skip_spaces(page);
     if (page->size == 0 || span_accept(page, ">"))
         return false;
-    *ret_name = take_until_any(page, "=> \t\r\n\v\f");
+    *ret_name = span_take_before(page, "=> \t\r\n\v\f");
     *ret_value = span_of_text("");
     skip_spaces(page);
     if (!span_accept(page, "="))
@@ -53,7 +35,7 @@ static bool take_attribute(struct span *page, struct span *ret_name, struct span
         return span_take_field(page, '"', ret_value);
     if (span_accept(page, "'"))
         return span_take_field(page, '\'', ret_value);
-    *ret_value = take_until_any(page, "> \t\r\n\v\f");
+    *ret_value = span_take_before(page, "> \t\r\n\v\f");
     return true;
 }
 
@@ -88,7 +70,7 @@ static bool resolve(struct arena *arena, const struct url *base, const char *hre
 static bool parse_href(struct arena *arena, const struct url *base, struct span text,
                        struct index_link *link)
 {
-    if (text.size > ATTRIBUTE_MAX || !consists_of(text, "-._~:/?#[]@!$&'()*+,;=%"))
+    if (text.size > ATTRIBUTE_MAX || !span_is_alnum(text, "-._~:/?#[]@!$&'()*+,;=%"))
         return false;
     char *href = unescape(arena, text), *fragment = strchr(href, '#');
     if (fragment) {
@@ -100,11 +82,11 @@ static bool parse_href(struct arena *arena, const struct url *base, struct span 
         return false;
 
     BUFFER(file);
-    struct span query = link->url.rest, raw = take_until_any(&query, "?");
+    struct span query = link->url.rest, raw = span_take_before(&query, "?");
     const char *path = path_clean(arena, arena_copy(arena, raw.data, raw.size));
     link->url.rest = span_of_text(arena_printf(arena, "%s%.*s", path, (int)query.size, query.data));
     if (!url_decode(span_of_text(path_name(path)), &file) || file.size > FILE_NAME_MAX ||
-        !consists_of(span_of(file.data, file.size), "-_.+!"))
+        !span_is_alnum(span_of(file.data, file.size), "-_.+!"))
         return false;
     link->file = arena_strdup(arena, file.data);
     return true;
@@ -114,7 +96,7 @@ bool index_page_next(struct span *page, const struct url *base, struct arena *sc
                      struct index_link *ret)
 {
     for (struct span before; span_take_until(page, '<', &before);) {
-        if (!span_is_nocase(take_until_any(page, "<> \t\r\n"), "a"))
+        if (!span_is_nocase(span_take_before(page, "<> \t\r\n"), "a"))
             continue;
         struct span name, value, href = { 0 }, python = { 0 };
         while (take_attribute(page, &name, &value)) {
@@ -125,7 +107,7 @@ bool index_page_next(struct span *page, const struct url *base, struct arena *sc
         }
         arena_free(scratch);
         *ret = (struct index_link){ 0 };
-        if (python.size <= FILE_NAME_MAX && consists_of(python, " &#;<>=!~.,*+-"))
+        if (python.size <= FILE_NAME_MAX && span_is_alnum(python, " &#;<>=!~.,*+-"))
             ret->requires_python = arena_copy(scratch, python.data, python.size);
         if (parse_href(scratch, base, href, ret))
             return true;

@@ -39,15 +39,11 @@ const char *sha256_normalise(struct arena *arena, struct span digits)
     return result;
 }
 
-/* Takes the longest start that holds only letters, digits and `others`, and the spaces after it. */
+/* Also takes the spaces after it. */
 static struct span take_run(struct span *text, const char *others)
 {
-    size_t size = 0;
-    while (size < text->size &&
-           (isalnum(text->data[size]) || (text->data[size] && strchr(others, text->data[size]))))
-        size++;
-    struct span run = span_of(text->data, size);
-    *text = span_trim(span_of(text->data + size, text->size - size));
+    struct span run = span_take_alnum(text, others);
+    *text = span_trim(*text);
     return run;
 }
 
