@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from lab import RUNMOAT, output, run
+from lab.profiles import SHIPPED
 from lab.sandbox import notices
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -133,12 +134,17 @@ def test_root_does_not_trust_a_users_file_but_that_user_does(tmp_path):
 
 
 def test_the_manuals_examples_are_valid_and_it_names_every_key(profile):
-    page = (DOCS / "profiles.md").read_text()
-    for example in re.findall(r"```json\n(.*?)```", page, re.DOTALL):
+    pages = "".join(
+        (DOCS / f"{name}.md").read_text() for name in ("profiles", "network", "brokers")
+    )
+    for example in re.findall(r"```json\n(.*?)```", pages, re.DOTALL):
         output(RUNMOAT, "profile", "check", profile(example.encode()))
     default = shown("default")
-    for section in ("limits", "user", "filesystem", "mounts", "env"):
-        assert [key for key in default[section] if f"`{section}.{key}`" not in page] == []
+    for section in ("limits", "user", "filesystem", "mounts", "env", "network"):
+        assert [
+            key for key in default[section] if not re.search(f"`{section}.{key}[`.]", pages)
+        ] == []
+    assert [name for name in SHIPPED if f"| `{name}` |" not in pages] == []
 
 
 @pytest.mark.parametrize("image", ["bb", "debian"])
