@@ -57,12 +57,15 @@ static bool has_podman_root(const struct rewrite *rw)
     return text_ends_with(root, "/merged") || is_long_id(path_name(root));
 }
 
-/* Podman's caller can replace the annotation that names it, but cannot move its bundle. */
-static bool has_podman_bundle(const struct rewrite *rw)
+/* Podman's caller can replace the annotation that names it, but cannot move its bundle, which is
+ * STORE/DRIVER-containers/ID/userdata. */
+static const char *find_podman_store(const struct rewrite *rw)
 {
-    const char *bundle = rw->facts->bundle;
-    return text_is(path_name(bundle), "userdata") &&
-           is_long_id(path_name(path_parent(rw->arena, bundle)));
+    const char *container = path_parent(rw->arena, rw->facts->bundle);
+    const char *all = path_parent(rw->arena, container);
+    bool podman = text_is(path_name(rw->facts->bundle), "userdata") &&
+                  is_long_id(path_name(container)) && text_ends_with(all, "-containers");
+    return podman ? path_parent(rw->arena, all) : NULL;
 }
 
 static const char *label(const struct rewrite *rw, const char *annotation)
@@ -85,7 +88,7 @@ static int join_pod(struct rewrite *rw, const char *type)
 {
     const char *pod_id = json_get_string(rw->annotations, CRI "sandbox-id");
     const char *pod_uid = json_get_string(rw->annotations, CRI "sandbox-uid");
-    if (rw->podman || has_podman_bundle(rw) || rw->plan.engine != ENGINE_NONE)
+    if (rw->podman || rw->podman_store || rw->plan.engine != ENGINE_NONE)
         return fail(rw->err, -EINVAL,
                     "only containerd may set the annotation " CRI "container-type");
     if (text_is(type, "sandbox")) {
@@ -113,6 +116,7 @@ int pass_engine(struct rewrite *rw)
     const char *cgroup = json_get_string(rw->platform, "cgroupsPath");
     rw->plan.cgroups_path = cgroup && cgroup[0] ? cgroup : NULL;
     rw->engine_id = find_engine_id(rw);
+    rw->podman_store = find_podman_store(rw);
     rw->plan.image = label(rw, "org.opencontainers.image.ref.name");
     if (is_docker(rw)) {
         rw->plan.engine = ENGINE_DOCKER;

@@ -27,10 +27,11 @@ struct rewrite {
     struct change **changes_end;
     size_t change_counts[2]; /* by `asked` */
 
-    const char *engine_id;  /* the engine's name for this container */
-    bool podman;            /* also with --rootfs, where plan.engine is ENGINE_NONE */
-    bool privileged;        /* one line has said so, for all that it implies */
-    const char *init_mount; /* where the engine would put its own init, or NULL */
+    const char *engine_id;    /* the engine's name for this container */
+    bool podman;              /* also with --rootfs, where plan.engine is ENGINE_NONE */
+    const char *podman_store; /* or NULL */
+    bool privileged;          /* one line has said so, for all that it implies */
+    const char *init_mount;   /* where the engine would put its own init, or NULL */
     struct protected_path *protected_paths; /* looked up once */
 };
 

@@ -91,6 +91,8 @@ void protect_data_root(struct rewrite *rw)
     if (rw->plan.pod_uid)
         protect_above(rw, arena_printf(rw->arena, "/pods/%s/", rw->plan.pod_uid));
     protect_above(rw, "/io.containerd.grpc.v1.cri/");
+    if (rw->podman_store)
+        protect(rw, rw->podman_store, true);
 
     const char *driver =
         strstr(rw->plan.rootfs, "/overlay2/") ?: strstr(rw->plan.rootfs, "/overlay/");

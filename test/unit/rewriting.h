@@ -10,6 +10,7 @@
 static struct arena arena;
 static struct error err;
 static struct plan plan;
+static const char *bundle_path; /* NULL for the fake host's */
 
 static inline struct json *parse(const char *text)
 {
@@ -61,6 +62,7 @@ static inline int try_rewrite(const char *engine, const char *profile, const cha
         fail_msg("%s", err.text);
     apply_patch(spec, parse(patch));
     struct host_facts facts = fake_host(&arena);
+    facts.bundle = bundle_path ?: facts.bundle;
     return rewrite_spec(&arena, spec, profile_of(profile), &facts, &plan, &err);
 }
 

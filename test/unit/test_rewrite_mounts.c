@@ -244,6 +244,16 @@ TEST(no_mount_or_root_holds_a_file_of_the_profiles_secrets)
     }
 }
 
+TEST(a_moved_podman_store_is_protected_whatever_the_caller_claims)
+{
+    mount_data("ctr", READABLE, "/srv/store/overlay");
+    assert_planned("/data", MOUNT_HOST, false);
+    bundle_path = "/srv/store/overlay-containers/" FAKE_ID "/userdata";
+    mount_data("ctr", READABLE, "/srv/store/overlay");
+    bundle_path = NULL;
+    assert_one_notice("is in /srv/store, which is protected");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -260,6 +270,7 @@ int main(void)
         cmocka_unit_test(an_empty_dir_is_shared_by_name),
         cmocka_unit_test(mounts_are_bounded),
         cmocka_unit_test(no_mount_or_root_holds_a_file_of_the_profiles_secrets),
+        cmocka_unit_test(a_moved_podman_store_is_protected_whatever_the_caller_claims),
     };
     return cmocka_run_group_tests(tests, NULL, free_arena);
 }
