@@ -82,6 +82,7 @@ executable(
     'shim/launcher/await.c',
     'shim/launcher/end.c',
     'shim/launcher/init.c',
+    'shim/launcher/job.c',
     'shim/launcher/main.c',
     kwargs: in_any_image,
 )
