@@ -24,6 +24,14 @@ struct fd_path fd_path(int fd)
     return path;
 }
 
+bool fd_fill_stdio(void)
+{
+    for (int fd = 0; fd < 3; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    return true;
+}
+
 int fd_write_all(int fd, const void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {

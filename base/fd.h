@@ -1,6 +1,7 @@
 /* Owning descriptors, and whole reads and writes. Errors are negative errnos. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/buffer.h"
@@ -23,6 +24,9 @@ struct fd_path {
     char text[32];
 };
 struct fd_path fd_path(int fd);
+
+/* Opens /dev/null as each of 0, 1 and 2 that is closed, so that no other file lands there. */
+MUST_CHECK bool fd_fill_stdio(void);
 
 int fd_write_all(int fd, const void *data, size_t size);
 /* Appends everything up to end-of-file, or gives -EFBIG after `limit` bytes. */

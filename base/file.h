@@ -2,13 +2,16 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 #include "base/arena.h"
 #include "base/buffer.h"
 
-/* openat2, always with O_CLOEXEC. `resolve` takes the RESOLVE_ flags of <linux/openat2.h>. */
+#define NO_ESCAPE (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS)
+
+/* openat2, always with O_CLOEXEC. */
 MUST_CHECK int file_open(int directory, const char *path, int flags, mode_t mode, uint64_t resolve);
 /* Opens as if `root` were "/", so no link leads out of it. */
 MUST_CHECK int file_open_in_root(int root, const char *path, int flags);

@@ -1,7 +1,6 @@
 #include "hooks/rootfs.h"
 
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -56,8 +55,7 @@ static int open_child(int parent, const char *name)
         return r;
     if (mkdirat(parent, name, 0755) < 0 && errno != EEXIST)
         return negative_errno();
-    return file_open(parent, name, O_RDONLY | O_DIRECTORY, 0,
-                     RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    return file_open(parent, name, O_RDONLY | O_DIRECTORY, 0, NO_ESCAPE);
 }
 
 int rootfs_open_directory(int root, const char *path, struct error *err)

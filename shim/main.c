@@ -170,19 +170,10 @@ static void report(const struct invocation *call, const struct error *err)
     fd_write_all(log, text.data, text.size);
 }
 
-/* Otherwise the next file that we open would take a closed one's place, and get its output. */
-static void open_standard_descriptors(void)
-{
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            _exit(1);
-}
-
 int main(int argc, char **argv)
 {
-    if (argc < 1)
+    if (argc < 1 || !fd_fill_stdio())
         return 1;
-    open_standard_descriptors();
     signal(SIGCHLD, SIG_DFL);
     umask(022);
 

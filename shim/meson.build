@@ -30,6 +30,7 @@ shim_sources = operate_sources + files(
     'job/keeper/pool.c',
     'job/keeper/session.c',
     'job/keeper/site.c',
+    'job/keeper/spec.c',
     'job/keeper/stock.c',
     'job/order.c',
     'job/sockets.c',
@@ -80,7 +81,7 @@ shim_sources = operate_sources + files(
     'verbs/update.c',
     'verbs/wait.c',
 )
-shim_needs = [oci, hooks, libmd, dependency('zlib')]
+shim_needs = [oci, hooks, libmd, dependency('threads'), dependency('zlib')]
 shim = declare_dependency(
     link_with: static_library('shim', shim_sources, dependencies: shim_needs),
     dependencies: shim_needs,

@@ -80,16 +80,30 @@ int record_exec(const struct state *state, const char *name, const struct exec_p
     return audit_append(state->audit_log, state->id, "exec", fields, err);
 }
 
-void record_refusal(const char *audit_log, const char *id, const char *profile,
-                    const struct error *err)
+static void append_refusal(const char *audit_log, const char *id, const char *profile,
+                           const uid_t *caller, const struct error *err)
 {
     ARENA(arena);
     struct error ignored;
     struct json *fields = json_new(&arena, JSON_OBJECT);
     json_add_string(fields, "profile", profile);
     json_add_string(fields, "error", err->text);
+    if (caller)
+        json_add_uint(fields, "caller_uid", *caller);
     if (audit_append(audit_log, id, "refused", fields, &ignored) < 0)
         return; /* the caller has the error, and nothing ran */
+}
+
+void record_refusal(const char *audit_log, const char *id, const char *profile,
+                    const struct error *err)
+{
+    append_refusal(audit_log, id, profile, NULL, err);
+}
+
+void record_refused_caller(const char *audit_log, const char *id, const char *profile, uid_t caller,
+                           const struct error *err)
+{
+    append_refusal(audit_log, id, profile, &caller, err);
 }
 
 static void describe_output(struct json *fields, const char *key,

@@ -19,6 +19,8 @@ MUST_CHECK int record_exec(const struct state *state, const char *name,
 /* Something was refused before it had any state. `err` says why. */
 void record_refusal(const char *audit_log, const char *id, const char *profile,
                     const struct error *err);
+void record_refused_caller(const char *audit_log, const char *id, const char *profile, uid_t caller,
+                           const struct error *err);
 
 void describe_limits(struct json *fields, const struct limits *limits);
 

@@ -63,12 +63,7 @@ void child_abort(struct child *child)
 
 static int relay_signals(pid_t monitor)
 {
-    static const int numbers[] = { SIGCHLD, SIGWINCH, SIGHUP,  SIGINT,
-                                   SIGQUIT, SIGTERM,  SIGUSR1, SIGUSR2 };
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < LENGTH(numbers); i++)
-        sigaddset(&set, numbers[i]);
+    const sigset_t set = monitor_signals();
     sigprocmask(SIG_BLOCK, &set, NULL);
 
     int status = 0;

@@ -2,7 +2,7 @@
  *
  * A job has two sides. The client is the caller's own process: it reads --in and writes --out with
  * the caller's rights. The keeper is root and owns one sandbox. A pool starts it, or else a client
- * that is root itself. It is given bytes, and opens no path of the caller's.
+ * that is root itself. It is given bytes, and for --workdir a descriptor, never a path to open.
  *
  *     client                             keeper
  *     an order (shim/job/order.h)  ->

@@ -13,7 +13,7 @@ struct sandbox {
     struct network *network;
     struct network_reporter reporter;
     int console;
-    bool parked, taken;
+    bool parked;
 
     struct runsc_task boot;
     int boot_result; /* a failure waits here for `start` to report it */

@@ -80,12 +80,6 @@ static void on_reaped(struct monitor *monitor, pid_t pid, int status, bool signa
     monitor_finish(monitor, status, linger ? LINGER_USEC : 0);
 }
 
-static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
-{
-    monitor_stop(context, REASON_TIMEOUT, NULL);
-    return 0;
-}
-
 static int launch(struct exec *exec, const struct exec_plan *plan, struct error *err)
 {
     struct monitor *monitor = &exec->monitor;
@@ -119,9 +113,8 @@ static int set_up(struct exec *exec, const struct birth *birth, const struct exe
         r = monitor_attach(monitor, err);
     if (r == 0 && (r = record_exec(monitor->state, monitor->exec, plan, err)) < 0)
         monitor_tell_sandbox(monitor, "detach"); /* there is nothing for it to end */
-    if (r == 0 && monitor->time_limit > 0 &&
-        monitor_at(monitor, clock_boot_usec() + monitor->time_limit, on_deadline) < 0)
-        r = fail(err, -EIO, "cannot set the deadline");
+    if (r == 0 && monitor->time_limit > 0)
+        r = monitor_set_deadline(monitor, clock_boot_usec() + monitor->time_limit, err);
     if (r == 0)
         r = launch(exec, plan, err);
     if (r == 0)

@@ -1,24 +1,45 @@
 #include "shim/monitor/guard.h"
 
+#include <pthread.h>
 #include <signal.h>
-#include <unistd.h>
+#include <time.h>
 
 #include "base/units.h"
 
-enum {
-    BACKSTOP_SECONDS = 2
-};
+#define BACKSTOP_USEC (2 * USEC_PER_SEC)
+#define BACKSTOP_STACK_SIZE (256 * KIB)
 
-static struct ledger *backstop_ledger;
-static volatile sig_atomic_t backstop_fired;
+static atomic_bool backstop_fired;
 
-/* The clock holds even if the loop is stuck, in a write to a hung disk for example. */
-static void on_backstop(UNUSED int number)
+/* The clock holds even if the loop is stuck: on a hung disk, or on a pipe whose reader holds its
+ * lock. No signal ends such a sleep, so this is a thread. It takes no lock, so forking is safe. */
+static void *backstop(void *context)
 {
+    struct ledger *ledger = context;
+    uint64_t time = ledger->started + ledger->time + BACKSTOP_USEC;
+    const struct timespec until = { (time_t)(time / USEC_PER_SEC),
+                                    (long)(time % USEC_PER_SEC) * 1000 };
+    while (clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &until, NULL) == EINTR)
+        continue;
     uint32_t none = REASON_NONE;
-    atomic_compare_exchange_strong(&backstop_ledger->reason, &none, REASON_TIMEOUT);
+    atomic_compare_exchange_strong(&ledger->reason, &none, REASON_TIMEOUT);
     backstop_fired = true;
     kill(-1, SIGKILL);
+    return NULL;
+}
+
+static int start_backstop(struct ledger *ledger)
+{
+    pthread_t thread;
+    pthread_attr_t attributes;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    int code = pthread_attr_setsigmask_np(&attributes, &all)
+                   ?: pthread_attr_setstacksize(&attributes, BACKSTOP_STACK_SIZE)
+                   ?: pthread_create(&thread, &attributes, backstop, ledger);
+    pthread_attr_destroy(&attributes);
+    return -code;
 }
 
 bool guard_killed_everything(void)
@@ -26,21 +47,14 @@ bool guard_killed_everything(void)
     return backstop_fired;
 }
 
-static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
-{
-    monitor_stop(context, REASON_TIMEOUT, NULL);
-    return 0;
-}
-
 int guard_time(struct monitor *monitor, struct error *err)
 {
-    struct ledger *ledger = backstop_ledger = monitor->state->ledger;
-    int r = monitor_at(monitor, ledger->started + ledger->time, on_deadline);
+    struct ledger *ledger = monitor->state->ledger;
+    int r = monitor_set_deadline(monitor, ledger->started + ledger->time, err);
     if (r < 0)
-        return fail_code(err, r, "cannot set the deadline");
-    signal(SIGALRM, on_backstop);
-    alarm((unsigned)SMALLER(ledger->time / USEC_PER_SEC + BACKSTOP_SECONDS, INT32_MAX));
-    return 0;
+        return r;
+    r = start_backstop(ledger);
+    return r < 0 ? fail_code(err, r, "cannot start the clock") : 0;
 }
 
 static int on_memory(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)

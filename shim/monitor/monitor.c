@@ -16,8 +16,16 @@
 /* How long a reader gets to take the last output, once the clock has run out or it was killed. */
 #define DRAIN_GRACE_USEC (2 * USEC_PER_SEC)
 
-static const int handled_signals[] = { SIGCHLD, SIGWINCH, SIGHUP,  SIGINT,
-                                       SIGQUIT, SIGTERM,  SIGUSR1, SIGUSR2 };
+sigset_t monitor_signals(void)
+{
+    static const int numbers[] = { SIGCHLD, SIGWINCH, SIGHUP,  SIGINT,
+                                   SIGQUIT, SIGTERM,  SIGUSR1, SIGUSR2 };
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < LENGTH(numbers); i++)
+        sigaddset(&set, numbers[i]);
+    return set;
+}
 
 void monitor_notice(struct monitor *monitor, const char *format, ...)
 {
@@ -41,6 +49,18 @@ int monitor_at(struct monitor *monitor, uint64_t time, sd_event_time_handler_t h
 {
     return sd_event_add_time(monitor->event, NULL, CLOCK_BOOTTIME, time, USEC_PER_MS, handler,
                              monitor);
+}
+
+static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    monitor_stop(context, REASON_TIMEOUT, NULL);
+    return 0;
+}
+
+int monitor_set_deadline(struct monitor *monitor, uint64_t time, struct error *err)
+{
+    int r = monitor_at(monitor, time, on_deadline);
+    return r < 0 ? fail_code(err, r, "cannot set the deadline") : 0;
 }
 
 int monitor_send_signal(struct monitor *monitor, int number, pid_t target, struct error *err)
@@ -72,10 +92,15 @@ void monitor_release_signals(struct monitor *monitor)
             monitor->kind->signal(monitor, number);
 }
 
+bool monitor_has_workload(const struct monitor *monitor)
+{
+    return monitor->state->ledger->status > STATUS_CREATED && !monitor->untaken;
+}
+
 void monitor_signal_container(struct monitor *monitor, int number)
 {
     struct error ignored;
-    if (monitor->state->ledger->status <= STATUS_CREATED)
+    if (!monitor_has_workload(monitor))
         monitor_stop(monitor, REASON_KILLED, NULL);
     else if (monitor_send_signal(monitor, number, RUNSC_FIRST_PROCESS, &ignored) < 0)
         return; /* as with any signal, nobody waits for an answer */
@@ -147,10 +172,7 @@ static void on_progress(void *context)
 
 int monitor_init(struct monitor *monitor, struct error *err)
 {
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < LENGTH(handled_signals); i++)
-        sigaddset(&set, handled_signals[i]);
+    const sigset_t set = monitor_signals();
     sigprocmask(SIG_SETMASK, &set, NULL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);

@@ -3,6 +3,8 @@
  * sandbox's first container, a pod's member and an exec. This is what they have in common. */
 #pragma once
 
+#include <signal.h>
+
 #include "base/message.h"
 #include "shim/monitor/relay.h"
 #include "shim/state.h"
@@ -43,7 +45,11 @@ struct monitor {
 
     pid_t senders[SIGNAL_SENDERS_MAX];
     uint32_t held_signals; /* sent while it was paused */
+    bool untaken;          /* see shim/monitor/tenant.h */
 };
+
+/* SIGCHLD, and the signals that a monitor passes on. */
+sigset_t monitor_signals(void);
 
 /* The caller has set the fields above `event`, `reason`, and the relay's terminal and accounts. */
 MUST_CHECK int monitor_init(struct monitor *monitor, struct error *err);
@@ -76,8 +82,12 @@ void monitor_stop(struct monitor *monitor, enum reason reason, const char *why);
  * comes within `linger` microseconds still counts. */
 void monitor_finish(struct monitor *monitor, int status, uint64_t linger);
 
+/* Until it has, there is nothing to catch a signal, so any of them is fatal. */
+bool monitor_has_workload(const struct monitor *monitor);
+
 /* Calls `handler` with the monitor at a time of clock_boot_usec. */
 int monitor_at(struct monitor *monitor, uint64_t time, sd_event_time_handler_t handler);
+MUST_CHECK int monitor_set_deadline(struct monitor *monitor, uint64_t time, struct error *err);
 
 /* Runs to the end, and returns the status to exit with. */
 int monitor_run(struct monitor *monitor);

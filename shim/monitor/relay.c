@@ -31,8 +31,11 @@ static size_t admit(void *context, size_t size)
         relay->own->kept += taken;
         relay->own->dropped += size - taken;
     }
-    if (taken < size)
-        relay->cut = relay->output.discarding = relay->errors.discarding = true;
+    if (taken < size && !relay->cut) {
+        relay->cut = true;
+        stream_discard(&relay->output);
+        stream_discard(&relay->errors);
+    }
     return taken;
 }
 
@@ -100,6 +103,7 @@ void relay_notice(struct relay *relay, const char *text)
         stream_insert_line(&relay->output, line.data, "\r\n");
     else
         stream_insert_line(&relay->errors, line.data, "\n");
+    relay->on_progress(relay->context); /* that may have delivered the last bytes */
 }
 
 void relay_resize(const struct relay *relay)

@@ -19,7 +19,7 @@
 static void report_audit(void *context, const char *event, const struct json *fields)
 {
     struct sandbox *sandbox = context;
-    bool lost = text_is(event, "gateway_lost"), unused = sandbox->parked && !sandbox->taken;
+    bool lost = text_is(event, "gateway_lost"), unused = sandbox->monitor.untaken;
     /* So that a pool replaces it, and gives no job a sandbox without its network. */
     if (lost && unused)
         monitor_stop(context, REASON_ERROR, "the gateway has ended");
@@ -156,9 +156,9 @@ static int handle_start(const struct request *request, struct error *err)
 static int handle_take(const struct request *request, struct error *err)
 {
     struct sandbox *sandbox = (struct sandbox *)request->monitor;
-    if (!sandbox->parked || sandbox->taken || !sandbox->network)
+    if (!sandbox->monitor.untaken || !sandbox->network)
         return fail(err, -ESRCH, NOT_RUNNING);
-    sandbox->taken = true;
+    sandbox->monitor.untaken = false;
     if (json_get_bool(request->message, "job"))
         tenant_watch_status(request->monitor, on_status_left);
     int r = guard_time(request->monitor, err);
@@ -242,6 +242,7 @@ int monitor_sandbox(const struct birth *birth, struct bundle *bundle)
         .totals = json_new(state->arena, JSON_OBJECT),
     };
     struct monitor *monitor = &sandbox.monitor;
+    monitor->untaken = birth->parked;
     if (boot_begin(&sandbox, birth, bundle) < 0)
         return EXIT_FAILURE;
     monitor_announce_changes(monitor, sandbox.plan->changes);

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/socket.h>
 
 #include "base/fd.h"
@@ -14,10 +13,7 @@ static int handle_signal(const struct request *request, struct error *err)
     struct monitor *monitor = request->monitor;
     int number = (int)(json_get_uint(request->message, "number", 0) % NSIG);
     pid_t target = (pid_t)(json_get_uint(request->message, "pid", 0) % INT32_MAX);
-    bool started = monitor->state->ledger->status > STATUS_CREATED;
-
-    /* Before the start there is nothing to catch a signal, so any of them is fatal. */
-    if ((number == SIGKILL && target == 0) || !started) {
+    if ((number == SIGKILL && target == 0) || !monitor_has_workload(monitor)) {
         monitor_stop(monitor, REASON_KILLED, NULL);
         return 0;
     }
@@ -40,10 +36,10 @@ static const struct request_handler common_handlers[] = {
     { 0 },
 };
 
-static char *copy_name(const struct json *message, const char *key)
+static const char *keep_name(const struct request *request, const char *key)
 {
-    const char *name = json_get_string(message, key);
-    return name ? memcpy(must_calloc(strlen(name) + 1, 1), name, strlen(name)) : NULL;
+    const char *name = json_get_string(request->message, key);
+    return name ? arena_strdup(&request->peer->arena, name) : NULL;
 }
 
 int server_attach(const struct request *request, struct error *err)
@@ -61,8 +57,8 @@ int server_attach(const struct request *request, struct error *err)
                     "%" PRIu64 " execs are running already (an operator can raise limits.execs)",
                     limit);
     peer->attached = true;
-    peer->member = copy_name(request->message, "member");
-    peer->exec = copy_name(request->message, "exec");
+    peer->member = keep_name(request, "member");
+    peer->exec = keep_name(request, "exec");
     return 0;
 }
 
@@ -99,8 +95,7 @@ static void drop(struct peer *peer)
     fd_close(&peer->socket);
     if (peer->attached)
         server->on_lost(server->monitor, peer);
-    free(peer->member);
-    free(peer->exec);
+    arena_free(&peer->arena);
     free(peer);
 }
 

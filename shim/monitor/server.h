@@ -13,8 +13,9 @@ struct peer {
 
     /* Set for another monitor of this sandbox, which stays connected while it lives. */
     bool attached;
-    char *member, *exec;
-    bool watching; /* see shim/monitor/tenant.h */
+    const char *member, *exec;
+    struct arena arena; /* holds those two */
+    bool watching;      /* see shim/monitor/tenant.h */
 };
 
 struct request {

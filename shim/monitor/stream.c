@@ -241,6 +241,12 @@ void stream_insert_line(struct stream *stream, const char *line, const char *new
     enable(&stream->to, stream->pending.size > 0);
 }
 
+void stream_discard(struct stream *stream)
+{
+    stream->discarding = true;
+    enable(&stream->from, true);
+}
+
 void stream_close_soon(struct stream *stream)
 {
     if (!stream->closing)

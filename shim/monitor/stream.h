@@ -1,5 +1,5 @@
 /* One direction of a relay: moves bytes from one descriptor to another without ever blocking, and
- * holds at most one read's worth of them. */
+ * holds at most one read's worth of them, and the tail if it keeps one. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,7 +26,7 @@ struct stream {
     size_t counted;        /* admitted, but still in the pipe `from` */
     bool opaque;           /* it has `admit`, and gets neither `observe` nor a line of ours */
     bool mid_line;
-    bool discarding;     /* nothing more will be let through, so a full reader need not stall it */
+    bool discarding;
     bool closing;        /* reads only what is already there */
     size_t left_to_read; /* while closing */
     uint64_t lost;
@@ -50,6 +50,8 @@ MUST_CHECK int stream_start(struct stream *stream, sd_event *event, int from, in
                             struct error *err);
 /* Queues a line of our own between the workload's bytes, also before the start. */
 void stream_insert_line(struct stream *stream, const char *line, const char *newline);
+/* Nothing more will be admitted, so a full reader need not stall the writer. */
+void stream_discard(struct stream *stream);
 /* Stops waiting for end-of-file, which a background process could hold off. */
 void stream_close_soon(struct stream *stream);
 bool stream_is_done(const struct stream *stream);

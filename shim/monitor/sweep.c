@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"
@@ -70,9 +71,8 @@ static pid_t fork_sweeper(void)
     if (pid != 0)
         return pid < 0 ? negative_errno() : pid;
     close_range(0, ~0U, 0);
-    for (int fd = 0; fd < 3; fd++)
-        if (open("/dev/null", O_RDWR) != fd)
-            _exit(1);
+    if (!fd_fill_stdio())
+        _exit(1);
     return 0;
 }
 

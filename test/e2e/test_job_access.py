@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import nullcontext
 
 import pytest
 
@@ -26,6 +27,19 @@ def test_the_workdir_is_writable_as_the_caller_and_nothing_else_is(profile, tmp_
             (work / "made").unlink()
     assert ((work / "roots").read_text(), list(tmp_path.iterdir())) == ("root's", [work])
     leftovers.check()
+
+
+def test_a_workdir_serves_a_session_under_the_agent_profile(profile, tmp_path):
+    work = home(tmp_path, ALICE)
+    name = profile(extends="agent", job={"workdirs": [str(tmp_path)]})
+    alice = Caller(ALICE, name)
+    with Pool(profile=name, size=0):
+        session = alice("session", "start", BUSYBOX, f"--workdir={work}", check=True).stdout.strip()
+        (work / "given").write_text("later\n")
+        done = alice("session", "exec", session, "cp", "given", "made")
+        alice("session", "stop", session, check=True)
+    assert done.returncode == 0, done.stderr
+    assert ((work / "made").read_text(), (work / "made").stat().st_uid) == ("later\n", ALICE)
 
 
 def test_a_workdir_must_be_permitted_the_callers_own_and_harmless(profile, tmp_path, audit):
@@ -69,11 +83,15 @@ def test_a_profile_can_end_a_job_that_tries_the_metadata_range(profile):
     assert (result["reason"], result["denied"]) == ("denied", [f"{METADATA}:80"])
 
 
-def test_ask_puts_each_unnamed_destination_to_the_person(profile, internet):
+@pytest.mark.parametrize("pooled", [False, True])
+def test_ask_puts_each_unnamed_destination_to_the_person(profile, internet, audit, pooled):
     name = profile(job={"ask": True})
     hosts = f"{METADATA} www.example.test www.example.test other.example.test"
     script = f"for host in {hosts}; do wget -qO /dev/null http://$host/; echo status=$?; done"
-    with Terminal(RUNMOAT, "--profile", name, "job", BUSYBOX, "--ask", "sh", "-c", script) as tty:
+    with (
+        Pool(profile=name) if pooled else nullcontext(),
+        Terminal(RUNMOAT, "--profile", name, "job", BUSYBOX, "--ask", "sh", "-c", script) as tty,
+    ):
         tty.expect("reach www.example.test:80 for this run?")
         assert not internet.connections
         tty.type("y\r")
@@ -82,7 +100,11 @@ def test_ask_puts_each_unnamed_destination_to_the_person(profile, internet):
         assert tty.wait() == 0
     assert [part[0] for part in tty.text.split("status=")[1:]] == ["1", "0", "0", "1"]
     assert (tty.text.count("[y/N]"), len(internet.requests)) == (2, 2)
+    assert audit.wait("start")["pooled"] is pooled
 
+
+def test_ask_needs_the_profiles_leave_and_a_terminal(profile):
+    name = profile(job={"ask": True})
     with Terminal(RUNMOAT, "job", BUSYBOX, "--ask", "true") as tty:
         assert tty.wait() == 125
         assert "job.ask" in tty.text

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from lab import DEBIAN_ROOT, REPO, wait_for
-from lab.jobs import Caller, confined_helper, paths, skipped
+from lab.jobs import Caller, confined_helper, paths, skipped, stopped
+from lab.leftovers import processes
 
 root = Caller()
 DEBIAN = f"--rootfs={DEBIAN_ROOT}"
@@ -126,6 +127,26 @@ def test_what_reads_the_results_is_confined_to_them(tmp_path, audit):
     assert "Uid:" + "\t65534" * 4 in status
     assert "CapPrm:\t0000000000000004" in status
     assert seen == tree(tmp_path) == ["a.txt"]
+
+
+def test_a_job_that_only_claims_to_have_ended_is_dead_before_its_files_are_read(tmp_path, audit):
+    script = """
+        trap 'ln -s 0 /dev/shm/.runmoat-status' USR1
+        yes | head -c 5000000 >out/a.txt; echo up
+        while :; do echo y >>out/a.txt; done
+    """
+
+    def gvisor():
+        return [name for name in processes().values() if "runsc" in name]
+
+    with root.popen("job", f"--out={tmp_path}", "--time=60s", "sh", "-c", script) as job:
+        assert job.stdout.readline() == b"up\n"
+        with stopped(job.pid):
+            assert gvisor()
+            root("kill", audit.wait("start")["id"], "USR1", check=True)
+            wait_for(lambda: confined_helper("runmoat-collect"), "the collector")
+            assert not gvisor()
+    assert (job.returncode, tree(tmp_path)) == (0, ["a.txt"])
 
 
 def test_the_total_is_capped(profile, tmp_path, audit):

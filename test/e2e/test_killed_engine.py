@@ -22,7 +22,8 @@ STAGES = {
     "killing": ("kill", "before", "kill"),
     "deleting": ("kill", "before", "delete"),
 }
-ENGINE = ["shim", "containerd", "dockerd"]
+DAEMONS = ["containerd", "dockerd"]
+ENGINE = ["shim", *DAEMONS]
 CASES = [*product(ENGINE, STAGES), *product(["monitor", "kernel"], list(STAGES)[1:-1])]
 BRIEF = [*product(ENGINE, ["running"]), ("shim", "created"), ("monitor", "created")]
 
@@ -67,11 +68,6 @@ def find_victim(docker, name, container):
     return monitor if name == "monitor" else int(status_field(monitor, "PPid"))
 
 
-def restart(docker):
-    docker.daemon.kill()
-    docker.start_daemon()
-
-
 def ours(found):
     """A restarted engine makes links and namespaces of its own."""
     return [(kind, name) for kind, name in found if kind != "link" and "/netns/" not in name]
@@ -100,12 +96,12 @@ def test_killing_a_process_under_docker(docker, aftermath, profile, tmp_path, vi
             kill(find_victim(docker, victim, container))
 
         aftermath.check_workloads_end()
-        if victim == "dockerd":
-            restart(docker)
+        docker("kill", container)  # It may fail, but not hang.
+        if victim in DAEMONS:  # Docker can take half a minute to connect to a new containerd.
+            docker.daemon.kill()
+            docker.start_daemon()
         wait_for(lambda: docker("rm", "-f", container).returncode == 0, "the engine to remove it")
-    if victim == "containerd":
-        restart(docker)  # Docker can take half a minute to connect to the new one.
-    if victim in ("containerd", "dockerd") and action == "start":
+    if victim in DAEMONS and action == "start":
         # Docker may forget a container that it was starting, and never call `delete` for it.
         output(RUNMOAT, "--root", STATE, "delete", "--force", container)
     found = aftermath.leftovers.found

@@ -176,3 +176,19 @@ def test_the_oldest_supported_runsc_works(docker, leftovers):
 def test_the_start_is_on_record_with_dockers_image_and_name(docker, audit):
     docker.run("--name=on-record", "bb", "true", check=True)
     assert audit.wait("start", name="on-record")["image"] == "bb"
+
+
+@pytest.mark.docker("28")
+def test_memory_barriers_answer_as_under_bare_runsc(docker):
+    """runmoat mutes runsc's own registration for them on the host."""
+    script = """
+import ctypes, platform
+number = {"x86_64": 324, "aarch64": 283}[platform.machine()]
+print([ctypes.CDLL(None).syscall(number, command, 0, 0) for command in (0, 8, 16, 8)])
+"""
+    ours, bare = (
+        docker.run("debian", "python3", "-c", script, runtime=runtime, check=True)
+        for runtime in ("runmoat", "runsc")
+    )
+    assert (ours.stdout, ours.stderr) == (bare.stdout, "")
+    assert json.loads(ours.stdout)[1:] == [-1, 0, 0]

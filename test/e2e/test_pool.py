@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -110,6 +111,21 @@ def test_changing_the_profile_retires_the_ready_sandboxes(profile):
         assert f"{name}.json" in alice.job("true")["error"]
         profile(name=name, limits={"processes": 30})
         assert alice.job("ulimit -u")["stdout"] == "30\n"
+
+
+@pytest.mark.parametrize("how", ["reload", "kill"])
+def test_a_reload_or_a_signal_replaces_a_ready_sandbox(how, leftovers):
+    with Pool() as pool:
+        [old] = containers()
+        if how == "reload":
+            os.kill(pool.daemon.pid, signal.SIGHUP)
+        else:
+            root("kill", old, "TERM", check=True)
+        wait_for(lambda: old not in containers(), "the old sandbox to go")
+        pool.wait_until_full()
+        result = root.job("sleep 0.1; echo ran")
+    assert (result["pooled"], result["stdout"]) == (True, "ran\n")
+    leftovers.check()
 
 
 def test_a_running_job_outlives_its_pool(leftovers):
@@ -332,3 +348,13 @@ class TestWithoutRoot:
 def test_a_pool_that_is_stuck_holds_up_no_caller_of_another():
     with Pool(profile="agent", size=0) as stuck, Pool(), stopped(stuck.daemon.pid):
         assert Caller(ALICE).job("echo served")["stdout"] == "served\n"
+
+
+def test_a_rehearsed_sandbox_starts_its_command_as_a_cold_one_does():
+    script = "trap 'echo caught' USR1; kill -USR1 $$; ls /proc/self/fd out; env | sort; ps -o comm"
+    cold = root.job(script)
+    with Pool():
+        pooled = root.job(script)
+    assert (cold["pooled"], pooled["pooled"]) == (False, True)
+    assert pooled["stdout"].startswith("caught\n")
+    assert (pooled["stdout"], pooled["stderr"]) == (cold["stdout"], "")

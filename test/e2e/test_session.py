@@ -14,6 +14,7 @@ from lab.audit import AuditLog
 from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, home, lingering, paths, skipped, stopped
 
 SOCKETS = Path("/run/runmoat/sessions")
+CALL = b'{"version": 1, "order": "call"}'
 
 
 class Session:
@@ -26,6 +27,17 @@ class Session:
 
     def sh(self, script, *flags, **options):
         return self("exec", *flags, "--", "sh", "-c", script, **options)
+
+    def keeper(self):
+        monitor = Caller().json("state", self.id)["pid"]
+        return int(Path(f"/proc/{monitor}/stat").read_text().split()[3])
+
+    def connect(self, stack):
+        """To a session of root's."""
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        connection.settimeout(60)
+        connection.connect(str(SOCKETS / f"0.{self.id}"))
+        return connection
 
     def __enter__(self):
         return self
@@ -162,24 +174,48 @@ def test_calls_at_once_are_limited_but_files_still_move(profile, tmp_path):
 
 
 def test_connections_are_limited_and_cannot_stall_it(profile, audit, leftovers):
-    def connect(stack):
-        connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        connection.settimeout(60)
-        connection.connect(str(SOCKETS / f"0.{session.id}"))
-        return connection
-
     with Session(Caller(profile=profile(limits={"execs": 1}))) as session, ExitStack() as peer:
-        monitor = Caller().json("state", session.id)["pid"]
-        keeper = int(Path(f"/proc/{monitor}/stat").read_text().split()[3])
         with ExitStack() as calls:
             for _ in range(1 + 8):
-                connect(calls).send(b'{"version": 1, "order": "call"}')
-            with stopped(keeper), lingering(peer) as sender:
-                socket.send_fds(connect(calls), [b"{}"], [sender.fileno()])
+                session.connect(calls).send(CALL)
+            with stopped(session.keeper()), lingering(peer) as sender:
+                socket.send_fds(session.connect(calls), [b"{}"], [sender.fileno()])
             assert "too many calls" in session.sh("true", timeout=30)["error"]
         wait_for(lambda: session.sh("true")["reason"] == "exited", "the calls to end")
     assert audit.wait("session_end", id=session.id)["reason"] == "stopped"
     leftovers.check()
+
+
+def test_a_connection_that_was_never_accepted_cannot_hold_off_its_end(leftovers):
+    with Session(Caller()) as session, ExitStack() as stack:
+        with stopped(session.keeper()):
+            with lingering(stack) as sender:
+                socket.send_fds(session.connect(stack), [b"{}"], [sender.fileno()])
+            Caller()("kill", session.id, "KILL", check=True)
+            Caller()("wait", session.id, check=True)
+        leftovers.check()
+
+
+def test_it_counts_against_its_owner_until_a_stuck_call_lets_go_of_its_files(profile, leftovers):
+    caller = Caller(profile=profile(job={"sessions": 1}))
+    with Session(caller) as session, ExitStack() as stack:
+        keeper, call = session.keeper(), session.connect(stack)
+        call.send(CALL)
+        assert session.id in call.recv(1000).decode()
+        [handler] = Path(f"/proc/{keeper}/task/{keeper}/children").read_text().split()[1:]
+        with stopped(int(handler)):
+            caller("session", "stop", session.id, check=True)
+            wait_for((SOCKETS / f"0.{session.id}").exists, "it to take its place again")
+            assert "1 sessions already" in caller("session", "start", BUSYBOX).stderr
+            assert listed(caller) == []
+    leftovers.check()
+    with Session(caller) as session:
+        assert listed(caller) == [session.id]
+
+
+def test_a_call_whose_output_was_cut_does_not_exit_0():
+    with Session(Caller(), "--output=4") as session:
+        assert [session.sh(f"echo {text}")["exit_code"] for text in ("123", "1234")] == [0, 141]
 
 
 def test_the_caps_on_files_apply_to_each_call(profile, tmp_path):

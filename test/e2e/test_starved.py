@@ -5,12 +5,14 @@ import os
 import socket
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from lab import RUNMOAT, output, run
+from lab import RUNMOAT, output, run, wait_for
 from lab.audit import AuditLog
-from lab.jobs import BUSYBOX, Caller
+from lab.jobs import BUSYBOX, Caller, locked
+from lab.leftovers import processes
 
 SPIN = "while :; do :; done"
 SHORT = {"limits": {"time": "2s"}}
@@ -96,6 +98,22 @@ def test_output_that_nobody_takes_is_counted(bundle, audit, reader):
     counts = audit.wait("end", id=box.id)["output"]
     assert counts["lost"] > 0
     assert counts["kept"] == taken + counts["lost"]
+
+
+def test_a_monitor_that_is_stuck_in_the_kernel_stops_no_clock(bundle, audit):
+    def gvisor_runs():
+        return any("runsc" in name for name in processes().values())
+
+    box = bundle("sh", "-c", "while :; do echo y; sleep 0.1; done", profile=SHORT)
+    command = [*box.command, "run", "--bundle", box.path, "--pid-file", box.path / "pid", box.id]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
+        assert caller.stdout.readline() == b"y\n"
+        with locked(caller.stdout):
+            assert gvisor_runs()
+            wait_for(lambda: not gvisor_runs(), "gVisor to be killed")
+            assert "State:\tD" in Path(f"/proc/{box.pid}/status").read_text()
+        assert caller.wait(60) == 124
+    assert audit.wait("end", id=box.id)["reason"] == "timeout"
 
 
 def test_a_resolver_that_never_answers_stops_no_clock(bundle, audit):

@@ -9,6 +9,7 @@ import socket
 import struct
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -92,6 +93,21 @@ def lingering(stack):
         while True:
             sender.send(bytes(1 << 16), socket.MSG_DONTWAIT)
     return sender
+
+
+@contextmanager
+def locked(pipe):
+    """Holds the kernel's lock on a pipe's read end, by a splice to a socket that is full.
+
+    Whoever then writes to the pipe sleeps through O_NONBLOCK and through every signal.
+    """
+    full, peer = socket.socketpair()
+    with suppress(BlockingIOError):
+        while True:
+            full.send(bytes(1 << 16), socket.MSG_DONTWAIT)
+    with full, ThreadPoolExecutor(1) as thread, peer:
+        thread.submit(os.splice, pipe.fileno(), full.fileno(), 1)
+        yield
 
 
 @contextmanager

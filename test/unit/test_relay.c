@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -128,6 +129,23 @@ TEST(a_flood_past_the_limit_never_waits_for_the_reader)
     assert_true(rig.own.lost > 0);
 }
 
+TEST(a_cut_on_stderr_frees_a_stdout_whose_reader_has_stalled)
+{
+    static const char block[65536];
+    struct rig rig = { 0 };
+    int waiting;
+    rig_start(&rig, 24 * sizeof(block), UINT32_MAX);
+    for (int i = 0; i < 24; i++)
+        say(&rig, 1, block, sizeof(block));
+    assert_true(ioctl(rig.workload[1], FIONREAD, &waiting) == 0 && waiting > 0);
+    while (!rig.cuts) {
+        say(&rig, 2, block, sizeof(block));
+        assert_true(read(rig.reader[2], (char[65536]){ 0 }, sizeof(block)) > 0);
+    }
+    assert_true(ioctl(rig.workload[1], FIONREAD, &waiting) == 0 && waiting == 0);
+    rig_stop(&rig);
+}
+
 TEST(what_a_closed_reader_missed_is_counted)
 {
     struct rig rig = { 0 };
@@ -140,6 +158,54 @@ TEST(what_a_closed_reader_missed_is_counted)
     assert_int_equal(rig.own.lost, 5);
 }
 
+/* Writes numbered words in bulk. With `reads`, checks and counts them, a few at a time. */
+static size_t pour(struct rig *rig, uint32_t blocks, bool reads)
+{
+    static uint32_t block[16384];
+    uint32_t written = 0, heard = 0;
+    for (ssize_t size = 1; written < blocks * LENGTH(block) || size > 0;) {
+        if (written < blocks * LENGTH(block)) {
+            for (size_t i = 0; i < LENGTH(block); i++)
+                block[i] = written++;
+            say(rig, 1, block, sizeof(block));
+        }
+        while (sd_event_run(rig->event, 0) > 0)
+            continue;
+        size = reads ? read(rig->reader[1], block, 5000) : 0;
+        for (ssize_t i = 0; i < size / 4; i++)
+            assert_int_equal(block[i], heard++);
+    }
+    return heard * sizeof(*block);
+}
+
+TEST(bulk_output_reaches_a_slow_reader_whole_or_cut_at_the_byte)
+{
+    const uint64_t all = 24 * 65536, limits[] = { all, all - 4, 100000 };
+    for (size_t i = 0; i < LENGTH(limits); i++) {
+        struct rig rig = { 0 };
+        rig_start(&rig, limits[i], all);
+        assert_int_equal(pour(&rig, 24, true), limits[i]);
+        rig_stop(&rig);
+        assert_true(rig.own.kept == limits[i] && rig.own.dropped == all - limits[i]);
+        assert_true(rig.own.lost == 0 && rig.cuts == (limits[i] < all));
+    }
+}
+
+TEST(bulk_output_that_was_waiting_when_its_reader_left_is_counted)
+{
+    struct rig rig = { 0 };
+    int delivered;
+    rig_start(&rig, UINT32_MAX, UINT32_MAX);
+    pour(&rig, 24, false);
+    assert_true(rig.relay.output.counted > 0);
+    assert_int_equal(ioctl(rig.reader[1], FIONREAD, &delivered), 0);
+    close(rig.reader[1]);
+    say(&rig, 1, "", 0);
+    rig_stop(&rig);
+    assert_int_equal(rig.own.kept, 24 * 65536);
+    assert_int_equal(rig.own.lost, rig.own.kept - (uint64_t)delivered);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -147,7 +213,10 @@ int main(void)
         cmocka_unit_test(one_limit_covers_both_streams_and_is_reported_once),
         cmocka_unit_test(what_others_drew_counts_against_the_shared_limit),
         cmocka_unit_test(a_flood_past_the_limit_never_waits_for_the_reader),
+        cmocka_unit_test(a_cut_on_stderr_frees_a_stdout_whose_reader_has_stalled),
         cmocka_unit_test(what_a_closed_reader_missed_is_counted),
+        cmocka_unit_test(bulk_output_reaches_a_slow_reader_whole_or_cut_at_the_byte),
+        cmocka_unit_test(bulk_output_that_was_waiting_when_its_reader_left_is_counted),
     };
     signal(SIGPIPE, SIG_IGN);
     return cmocka_run_group_tests(tests, NULL, NULL);

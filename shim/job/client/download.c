@@ -1,6 +1,5 @@
 /* Writes --out. The collector has judged each file, but it has also read the workload's bytes, so
  * its paths are checked again. */
-#include <linux/openat2.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,8 +7,6 @@
 #include "base/file.h"
 #include "profiles/file_type.h"
 #include "shim/job/client/client.h"
-
-#define NO_LINKS (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS)
 
 /* Makes and opens the directory that `path` is in. */
 static int open_parent(struct arena *arena, int out, const char *path, const char **ret_name)
@@ -23,7 +20,7 @@ static int open_parent(struct arena *arena, int out, const char *path, const cha
         if (mkdirat(current, child, 0777) < 0 && errno != EEXIST)
             return negative_errno();
         CLOSED int parent = current;
-        current = file_open(parent, child, O_PATH | O_DIRECTORY, 0, NO_LINKS);
+        current = file_open(parent, child, O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
     }
     *ret_name = (const char *)rest.data;
     return file_name_is_plain(rest) ? fd_take(&current) : -EINVAL;
@@ -45,7 +42,7 @@ static int receive_file(struct client *client, const char *path, const struct js
     uint64_t size = json_get_uint(message, "size", 0);
     CLOSED int parent = open_parent(client->arena, client->out, path, &name);
     CLOSED int file =
-        parent < 0 ? parent : file_open(parent, name, O_WRONLY | O_CREAT | O_EXCL, 0666, NO_LINKS);
+        parent < 0 ? parent : file_open(parent, name, O_WRONLY | O_CREAT | O_EXCL, 0666, NO_ESCAPE);
     struct digest digest;
     int r = wire_receive_bytes(client->socket, size, file, &digest, err);
     if (r < 0 && file >= 0)

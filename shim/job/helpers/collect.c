@@ -1,7 +1,6 @@
 #include "shim/job/helpers/collect.h"
 
 #include <dirent.h>
-#include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,7 +14,6 @@
 #include "shim/launcher/launcher.h"
 
 #define READ_FACTOR 4
-#define NO_ESCAPE (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS)
 
 struct walk {
     int socket;

@@ -1,6 +1,5 @@
 #include "shim/job/keeper/call.h"
 
-#include <linux/openat2.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -13,6 +12,7 @@
 #include "shim/job/keeper/attend.h"
 #include "shim/job/keeper/helper.h"
 #include "shim/job/keeper/inputs.h"
+#include "shim/job/keeper/spec.h"
 #include "shim/launcher/launcher.h"
 #include "shim/record.h"
 
@@ -80,9 +80,9 @@ int call_run_job(const struct call *call, const struct plan *plan, struct error 
     int r = send_command(site->pipes[0], plan, err);
     if (r >= 0)
         r = attend(&attendance, err);
-    if (r >= 0 && call->visit->order.collect &&
+    if (r >= 0 && (call->visit->order.collect || site->workdir) &&
         fd_wait(site->monitor.link, POLLIN, TRANSFER_USEC / USEC_PER_MS) <= 0)
-        return fail(err, -ETIMEDOUT, "the sandbox did not die, so its files were not copied");
+        return fail(err, -ETIMEDOUT, "the sandbox did not die, so its files may still change");
     return r;
 }
 
@@ -141,8 +141,7 @@ static struct json *describe_policy(const struct call *call)
 static int collect(const struct call *call, struct error *err)
 {
     const struct site *site = call->site;
-    CLOSED int out = file_open(site->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0,
-                               RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    CLOSED int out = file_open(site->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
     if (out < 0) {
         struct json *message = json_new(site->arena, JSON_OBJECT);
         json_add_string(message, "path", ".");

@@ -8,10 +8,11 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "shim/audit.h"
 #include "shim/control.h"
 #include "shim/job/keeper/call.h"
 #include "shim/job/keeper/session.h"
+#include "shim/job/keeper/spec.h"
+#include "shim/record.h"
 
 enum {
     LINK = 3,
@@ -21,13 +22,15 @@ enum {
 int visit_open(struct arena *arena, int socket, const struct json *message, struct visit *ret,
                struct error *err)
 {
-    const struct timeval patience = { PATIENCE_SECONDS };
+    /* A client takes no results while its own reader, a pager perhaps, is behind. */
+    const struct timeval to_send = { TRANSFER_USEC / USEC_PER_SEC };
+    const struct timeval to_receive = { PATIENCE_SECONDS };
     struct ucred peer;
     socklen_t size = sizeof(peer);
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
         fcntl(socket, F_SETFL, 0) < 0 ||
-        setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
-        setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
+        setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &to_receive, sizeof(to_receive)) < 0 ||
+        setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &to_send, sizeof(to_send)) < 0)
         return fail_errno(err, "cannot tell who is calling");
     *ret = (struct visit){ socket, peer.uid, peer.gid, .workdir = -1 };
     return order_read(arena, message, &ret->order, err);
@@ -81,18 +84,6 @@ static int serve(struct site *site, const struct offer *offer, struct visit *vis
     return kind == ORDER_JOB ? run_job(site, visit, err) : session_run(site, visit, pool, err);
 }
 
-static void record_refused_caller(const struct site *site, const struct offer *offer,
-                                  const struct error *err)
-{
-    struct error ignored;
-    struct json *fields = json_new(site->arena, JSON_OBJECT);
-    json_add_string(fields, "profile", offer->profile->name);
-    json_add_string(fields, "error", err->text);
-    json_add_uint(fields, "caller_uid", site->caller);
-    if (audit_append(offer->call->audit_log, site->id, "refused", fields, &ignored) < 0)
-        return; /* the caller has the error, and nothing ran */
-}
-
 static void await_order(struct site *site, const struct offer *offer, bool from_pool)
 {
     struct arena *arena = offer->call->arena;
@@ -112,7 +103,8 @@ static void await_order(struct site *site, const struct offer *offer, bool from_
         r = serve(site, offer, &visit, from_pool ? LINK : -1, &err);
     }
     if (r < 0 && !(site->state.ledger && site->state.ledger->started))
-        record_refused_caller(site, offer, &err);
+        record_refused_caller(offer->call->audit_log, site->id, offer->profile->name, site->caller,
+                              &err);
     if (r < 0)
         control_answer(socket, r, &err, NULL);
 }
@@ -129,10 +121,7 @@ static bool detach(int link)
         return false;
     close_range(0, LINK - 1, 0);
     close_range(LINK + 1, ~0U, 0);
-    for (int fd = 0; fd < LINK; fd++)
-        if (open("/dev/null", O_RDWR) != fd)
-            return false;
-    return true;
+    return fd_fill_stdio();
 }
 
 static void keep(const struct offer *offer, enum keeper_mode mode)

@@ -18,6 +18,7 @@
 #include "shim/control.h"
 #include "shim/job/keeper/call.h"
 #include "shim/job/keeper/connection.h"
+#include "shim/job/keeper/spec.h"
 #include "shim/job/sockets.h"
 #include "shim/record.h"
 
@@ -25,6 +26,7 @@ enum {
     SPARE_HANDLERS = 8, /* beyond limits.execs, so that `stop` and `get` still get through */
     ORDER_TIMEOUT_MS = 10000,
     STOP_TIMEOUT_MS = 30000,
+    CALLS_END_MS = 1000,
     HOST_SESSIONS_MAX = 256 /* a user may have many uids */
 };
 
@@ -219,16 +221,39 @@ static const char *serve(struct session *session)
     }
 }
 
-static void close_session(struct session *session, const char *why)
+/* Closing the listener would drop the waiting connections, which can block. */
+static void close_socket(struct session *session)
+{
+    unlink(session->path);
+    shutdown(session->listener, SHUT_RDWR);
+    for (int socket; (socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+        session->handlers += connection_close(&socket) > 0;
+    fd_close(&session->listener);
+}
+
+/* Calls that were cut short still report from the state and the cgroup, and they hold the scratch.
+ * A caller can stall one for ever, so the session goes on counting against its owner, by a socket
+ * of a type that no client can connect to. */
+static void await_calls(struct session *session)
+{
+    uint64_t late = clock_boot_usec() + CALLS_END_MS * USEC_PER_MS;
+    CLOSED int place = -1;
+    while (session->handlers > 0) {
+        fd_wait(session->children, POLLIN, place < 0 ? CALLS_END_MS : -1);
+        reap(session);
+        if (place < 0 && session->handlers > 0 && clock_boot_usec() >= late)
+            place = socket_listen(AT_FDCWD, session->path, SOCK_STREAM);
+    }
+    unlink(session->path);
+}
+
+static void record_session_end(const struct session *session, const char *why)
 {
     struct json *fields = json_new(session->site->arena, JSON_OBJECT);
     json_add_string(fields, "reason", why);
     json_add_uint(fields, "caller_uid", session->owner);
     json_add_uint(fields, "calls", session->tally->calls);
     record_event(&session->site->state, "session_end", fields);
-    /* Calls that were cut short still have the state and the cgroup to report from. */
-    while (session->handlers > 0 && fd_wait(session->children, POLLIN, STOP_TIMEOUT_MS) > 0)
-        reap(session);
 }
 
 static int watch_children(struct session *session, struct error *err)
@@ -286,9 +311,10 @@ int session_run(struct site *site, const struct visit *visit, int pool, struct e
         fd_close(&pool);
         why = serve(&session);
     }
-    unlink(session.path);
-    fd_close(&session.listener);
-    if (why)
-        close_session(&session, why);
+    close_socket(&session);
+    if (why) {
+        record_session_end(&session, why);
+        await_calls(&session);
+    }
     return r;
 }

@@ -1,4 +1,4 @@
-/* A keeper's sandbox: its root and spec, its boot, and the moment that a caller takes it. */
+/* A keeper's sandbox: its root, its boot, and the moment that a caller takes it. */
 #pragma once
 
 #include "shim/container/container.h"
@@ -36,11 +36,6 @@ struct site site_new(const struct invocation *call);
 /* Finds or makes the root. `visit` is NULL for a pool's sandbox. */
 MUST_CHECK int site_prepare(struct site *site, const struct offer *offer, const struct visit *visit,
                             struct error *err);
-/* An order's command, as a spec has it. */
-struct json *site_process(const struct site *site, const struct order *order);
-/* What the rewriter makes of an order. */
-MUST_CHECK int site_plan(const struct site *site, const struct order *order, struct plan *ret,
-                         struct error *err);
 
 /* Starts gVisor, with no clock running and nothing on record. `time` is 0 if it is not known. */
 MUST_CHECK int site_boot(struct site *site, enum site_use use, uint64_t time, struct error *err);

@@ -39,3 +39,10 @@ def test_the_unit_serves_a_user_and_each_sandbox_is_a_scope(tmp_path):
         run("systemctl", "stop", "runmoat-pool@default")
         run("systemctl", "disable", "--runtime", "runmoat-pool@.service")
     wait_for(lambda: not scopes(), scopes, timeout=120)
+
+
+def test_a_job_without_a_pool_is_a_scope_too():
+    with Caller().popen("job", BUSYBOX, "sh", "-c", "echo up; cat", stdin=-1) as job:
+        assert job.stdout.readline() == b"up\n"
+        assert len(scopes()) == 1
+    wait_for(lambda: not scopes(), scopes, timeout=120)
