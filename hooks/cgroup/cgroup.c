@@ -90,18 +90,27 @@ int cgroup_update(const struct cgroup *cgroup, const struct cgroup_limits *limit
     return r < 0 || !cgroup->unit ? r : scope_update(cgroup, limits, err);
 }
 
-int cgroup_enter(const struct cgroup *cgroup, struct error *err)
+static int join(const char *cgroup, const char *file, struct error *err)
 {
     ARENA(arena);
-    /* Moving only the calling thread spares v1 a global lock, which waits for an RCU period. */
-    const char *file = cgroup_is_v2() ? "cgroup.procs" : "tasks";
     for (const char **hierarchy = cgroup_hierarchies(&arena); *hierarchy; hierarchy++) {
-        const char *path = arena_printf(&arena, "%s%s/%s", *hierarchy, cgroup->path, file);
+        const char *path = arena_printf(&arena, "%s%s/%s", *hierarchy, cgroup, file);
         int r = file_set(AT_FDCWD, path, "0");
         if (r < 0)
             return fail_code(err, r, "cannot join the cgroup through %s", path);
     }
     return 0;
+}
+
+int cgroup_enter(const struct cgroup *cgroup, struct error *err)
+{
+    /* Moving only the calling thread spares v1 a global lock, which waits for an RCU period. */
+    return join(cgroup->path, cgroup_is_v2() ? "cgroup.procs" : "tasks", err);
+}
+
+int cgroup_leave(struct error *err)
+{
+    return join("", "cgroup.procs", err);
 }
 
 void cgroup_mute_joining(const struct cgroup *cgroup)

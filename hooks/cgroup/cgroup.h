@@ -45,6 +45,8 @@ MUST_CHECK int cgroup_update(const struct cgroup *cgroup, const struct cgroup_li
 MUST_CHECK int cgroup_set_cpus(const struct cgroup *cgroup, uint64_t cpus, struct error *err);
 /* Moves the calling process, which has one thread. */
 MUST_CHECK int cgroup_enter(const struct cgroup *cgroup, struct error *err);
+/* Moves all its threads to the root. */
+MUST_CHECK int cgroup_leave(struct error *err);
 /* For a caller that is in the cgroup already, and has a mount namespace of its own: makes joining
  * it again do nothing, rather than wait on a global lock. Failing only costs that time. */
 void cgroup_mute_joining(const struct cgroup *cgroup);

@@ -79,6 +79,6 @@ void container_discard_own(const struct state *state)
 {
     struct error ignored;
     /* A process cannot remove the cgroup that it is in. systemd collects a scope by itself. */
-    if (cgroup_enter(&(struct cgroup){ .path = "" }, &ignored) == 0)
+    if (cgroup_leave(&ignored) == 0)
         remove_remains(state, &ignored);
 }

@@ -156,7 +156,7 @@ static int handle_start(const struct request *request, struct error *err)
 static int handle_take(const struct request *request, struct error *err)
 {
     struct sandbox *sandbox = (struct sandbox *)request->monitor;
-    if (!sandbox->monitor.untaken || !sandbox->network)
+    if (!sandbox->monitor.untaken || !sandbox->network || *sandbox->monitor.reason != REASON_NONE)
         return fail(err, -ESRCH, NOT_RUNNING);
     sandbox->monitor.untaken = false;
     if (json_get_bool(request->message, "job"))

@@ -1,5 +1,5 @@
-/* One direction of a relay: moves bytes from one descriptor to another without ever blocking, and
- * holds at most one read's worth of them, and the tail if it keeps one. */
+/* One direction of a relay: moves bytes from one descriptor to another without waiting for either,
+ * and holds at most one read's worth of them, and the tail if it keeps one. */
 #pragma once
 
 #include <stdbool.h>

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from lab import DEBIAN_ROOT, REPO, wait_for
-from lab.jobs import Caller, confined_helper, paths, skipped, stopped
-from lab.leftovers import processes
+from lab.jobs import Caller, confined_helper, paths, skipped
+from lab.leftovers import gvisor_runs
+from lab.stalls import stopped
 
 root = Caller()
 DEBIAN = f"--rootfs={DEBIAN_ROOT}"
@@ -135,17 +136,13 @@ def test_a_job_that_only_claims_to_have_ended_is_dead_before_its_files_are_read(
         yes | head -c 5000000 >out/a.txt; echo up
         while :; do echo y >>out/a.txt; done
     """
-
-    def gvisor():
-        return [name for name in processes().values() if "runsc" in name]
-
     with root.popen("job", f"--out={tmp_path}", "--time=60s", "sh", "-c", script) as job:
         assert job.stdout.readline() == b"up\n"
         with stopped(job.pid):
-            assert gvisor()
+            assert gvisor_runs()
             root("kill", audit.wait("start")["id"], "USR1", check=True)
             wait_for(lambda: confined_helper("runmoat-collect"), "the collector")
-            assert not gvisor()
+            assert not gvisor_runs()
     assert (job.returncode, tree(tmp_path)) == (0, ["a.txt"])
 
 

@@ -122,10 +122,10 @@ def test_killing_a_verb_at_each_of_its_steps(bundle, aftermath, tmp_path, verb, 
 
 
 # Calls that `run` leaves to the monitor, and to its forks before they execute a program.
-MONITOR_STEPS = "setsid mount move_mount listen sendto accept4 alarm kill"
+MONITOR_STEPS = "setsid mount move_mount listen sendto accept4 timerfd_create kill"
 
 
-@pytest.mark.parametrize("call", sample(MONITOR_STEPS.split(), ["listen", "alarm"]))
+@pytest.mark.parametrize("call", sample(MONITOR_STEPS.split(), ["listen", "timerfd_create"]))
 def test_killing_the_monitor_at_each_of_its_steps(bundle, aftermath, tmp_path, call):
     for trap in each_trap(tmp_path, call):
         box = knocker(bundle, "1s")

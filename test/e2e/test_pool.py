@@ -11,20 +11,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from lab import BUSYBOX_ROOT, DEBIAN_ROOT, OLD_RUNSC, wait_for
-from lab.jobs import (
-    ALICE,
-    BOB,
-    BUSYBOX,
-    STRANGER,
-    Caller,
-    Pool,
-    group,
-    home,
-    lingering,
-    paths,
-    skipped,
-    stopped,
-)
+from lab.jobs import ALICE, BOB, BUSYBOX, STRANGER, Caller, Pool, group, home, paths, skipped
+from lab.stalls import lingering, stopped
 
 root = Caller()
 ORDER = {

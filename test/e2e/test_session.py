@@ -11,7 +11,9 @@ import pytest
 
 from lab import wait_for
 from lab.audit import AuditLog
-from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, home, lingering, paths, skipped, stopped
+from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, home, paths, skipped
+from lab.sandbox import status_field
+from lab.stalls import lingering, stopped
 
 SOCKETS = Path("/run/runmoat/sessions")
 CALL = b'{"version": 1, "order": "call"}'
@@ -29,8 +31,7 @@ class Session:
         return self("exec", *flags, "--", "sh", "-c", script, **options)
 
     def keeper(self):
-        monitor = Caller().json("state", self.id)["pid"]
-        return int(Path(f"/proc/{monitor}/stat").read_text().split()[3])
+        return int(status_field(Caller().json("state", self.id)["pid"], "PPid"))
 
     def connect(self, stack):
         """To a session of root's."""

@@ -5,14 +5,15 @@ import os
 import socket
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from lab import RUNMOAT, output, run, wait_for
 from lab.audit import AuditLog
-from lab.jobs import BUSYBOX, Caller, locked
-from lab.leftovers import processes
+from lab.jobs import BUSYBOX, Caller
+from lab.leftovers import gvisor_runs
+from lab.sandbox import status_field
+from lab.stalls import locked
 
 SPIN = "while :; do :; done"
 SHORT = {"limits": {"time": "2s"}}
@@ -101,17 +102,16 @@ def test_output_that_nobody_takes_is_counted(bundle, audit, reader):
 
 
 def test_a_monitor_that_is_stuck_in_the_kernel_stops_no_clock(bundle, audit):
-    def gvisor_runs():
-        return any("runsc" in name for name in processes().values())
-
-    box = bundle("sh", "-c", "while :; do echo y; sleep 0.1; done", profile=SHORT)
+    script = "while :; do echo y; sleep 0.1; done"
+    box = bundle("sh", "-c", script, profile={"limits": {"time": "8s"}})
     command = [*box.command, "run", "--bundle", box.path, "--pid-file", box.path / "pid", box.id]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
         assert caller.stdout.readline() == b"y\n"
         with locked(caller.stdout):
+            wait_for(lambda: status_field(box.pid, "State") == "D", "the monitor to be stuck")
             assert gvisor_runs()
             wait_for(lambda: not gvisor_runs(), "gVisor to be killed")
-            assert "State:\tD" in Path(f"/proc/{box.pid}/status").read_text()
+            assert status_field(box.pid, "State") == "D"
         assert caller.wait(60) == 124
     assert audit.wait("end", id=box.id)["reason"] == "timeout"
 

@@ -64,15 +64,18 @@ class Container:
 class Client:
     """Calling it runs the docker command. `profile` takes a name or a profile's content."""
 
+    directory = None
+    remove_flags = ("-fv",)
+
     def __init__(self, version, program="docker"):
         self.version, self.program = version, program
         self.created = []
 
     def __call__(self, *args, **options):
-        return run(self.program, *args, **options)
+        return run(self.program, *args, **{"cwd": self.directory, **options})
 
     def output(self, *args, **options):
-        return output(self.program, *args, **options)
+        return output(self.program, *args, **{"cwd": self.directory, **options})
 
     def popen(self, *args, **options):
         return subprocess.Popen([self.program, *map(str, args)], **options)
@@ -104,7 +107,7 @@ class Client:
     def remove_created(self, keep=0):
         doomed, self.created = self.created[keep:], self.created[:keep]
         if doomed:
-            self("rm", "-fv", *doomed)
+            self("rm", *self.remove_flags, *doomed)
 
     def image(self, name, files=None, **config):
         """Loads busybox with `files` on top, and returns its name. See images.archive."""

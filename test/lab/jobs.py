@@ -4,17 +4,12 @@ import grp
 import json
 import os
 import shutil
-import signal
-import socket
-import struct
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from lab import BUSYBOX_ROOT, RUNMOAT, output, run, wait_for
+from lab import BUSYBOX_ROOT, RUNMOAT, output, run
 from lab.leftovers import processes
 from lab.process import Daemon
 
@@ -81,43 +76,6 @@ def confined_helper(program):
         if name == program and "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text():
             return pid
     return None
-
-
-def lingering(stack):
-    """A socket whose last close waits for a peer that does not read, until `stack` is closed."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        sender = socket.create_connection(server.getsockname())
-        stack.enter_context(server.accept()[0])
-    sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
-    with suppress(BlockingIOError):
-        while True:
-            sender.send(bytes(1 << 16), socket.MSG_DONTWAIT)
-    return sender
-
-
-@contextmanager
-def locked(pipe):
-    """Holds the kernel's lock on a pipe's read end, by a splice to a socket that is full.
-
-    Whoever then writes to the pipe sleeps through O_NONBLOCK and through every signal.
-    """
-    full, peer = socket.socketpair()
-    with suppress(BlockingIOError):
-        while True:
-            full.send(bytes(1 << 16), socket.MSG_DONTWAIT)
-    with full, ThreadPoolExecutor(1) as thread, peer:
-        thread.submit(os.splice, pipe.fileno(), full.fileno(), 1)
-        yield
-
-
-@contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_for(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text(), "it to stop")
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def skipped(result):

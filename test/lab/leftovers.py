@@ -3,9 +3,9 @@
 import os
 import socket
 from contextlib import suppress
-from pathlib import Path
 
 from lab import wait_for
+from lab.host import mount_points
 
 STATE = ["/run/runmoat", "/var/lib/runmoat", "/run/docker/runtime-runc", "/run/containerd/runc"]
 # Made on first use and shared by all containers.
@@ -27,6 +27,10 @@ def processes():
     return found
 
 
+def gvisor_runs():
+    return any("runsc" in name for name in processes().values())
+
+
 def _namespaces():
     """Those that some process is in. One that only a mount holds shows among the mounts."""
     for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -36,8 +40,7 @@ def _namespaces():
 
 
 def _mounts():
-    points = (line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines())
-    return (point for point in points if not point.endswith(SHARED_MOUNTS))
+    return (point for point in mount_points() if not point.endswith(SHARED_MOUNTS))
 
 
 def _cgroups():

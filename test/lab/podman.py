@@ -33,6 +33,9 @@ runc = ["/usr/local/bin/runc"]
 
 
 class Podman(Client):
+    directory = "/var/tmp"  # conmon leaves a file there when memory runs out.
+    remove_flags = ("-fv", "--time=0")
+
     def __init__(self):
         super().__init__("4.3", str(HOME / "usr/bin/podman"))
 
@@ -53,8 +56,3 @@ class Podman(Client):
         unmount_beneath("/var/lib/containers/")
         run("ip", "link", "delete", "cni-podman0")
         flush_firewall()
-
-    def remove_created(self, keep=0):
-        doomed, self.created = self.created[keep:], self.created[:keep]
-        if doomed:
-            self("rm", "-fv", "--time=0", *doomed)

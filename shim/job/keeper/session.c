@@ -239,10 +239,13 @@ static void await_calls(struct session *session)
     uint64_t late = clock_boot_usec() + CALLS_END_MS * USEC_PER_MS;
     CLOSED int place = -1;
     while (session->handlers > 0) {
-        fd_wait(session->children, POLLIN, place < 0 ? CALLS_END_MS : -1);
+        fd_wait(session->children, POLLIN, CALLS_END_MS);
         reap(session);
-        if (place < 0 && session->handlers > 0 && clock_boot_usec() >= late)
+        /* Each time, since a `stop` that comes late removes it. */
+        if (session->handlers > 0 && clock_boot_usec() >= late && access(session->path, F_OK) < 0) {
+            fd_close(&place);
             place = socket_listen(AT_FDCWD, session->path, SOCK_STREAM);
+        }
     }
     unlink(session->path);
 }

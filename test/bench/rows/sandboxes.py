@@ -38,12 +38,13 @@ def idle_memory(docker):
 @row("Idle: runmoat's wake-ups in 100 sandboxes", unit="/s", judge="alone", rounds=3, at_most=0)
 def idle_wakeups(docker):
     pids = start_idle_sandboxes(docker)
+    threads = [task.name for pid in pids for task in Path(f"/proc/{pid}/task").glob("*")]
 
     def wakeups(seconds=3):
         keys = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
-        before = total(pids, "status", *keys)
+        before = total(threads, "status", *keys)
         time.sleep(seconds)
-        return (total(pids, "status", *keys) - before) / seconds
+        return (total(threads, "status", *keys) - before) / seconds
 
     yield {"runmoat": wakeups}
 
