@@ -46,7 +46,7 @@ def exec_true(docker):
     yield execs(sleepers(docker, "bb"), "true")
 
 
-@row("Python, CPU-bound", at_most=1.05)
+@row("Python, CPU-bound", rounds=21, at_most=1.05)
 def cpu_bound(docker):
     yield execs(
         sleepers(docker, "debian"), "python3", "-c", "sum(n * n for n in range(20_000_000))"

@@ -1,5 +1,11 @@
-"""A hundred idle sandboxes. The rows share them, and this file's name puts them last."""
+"""A hundred idle sandboxes. The rows share them, and this file's name puts them last.
 
+Before release 20260622 an idle gVisor polls, and a hundred would use up two cores. So their kernels
+are held by SIGSTOP, except while wake-ups are counted.
+"""
+
+import os
+import signal
 import time
 from contextlib import suppress
 from functools import cache
@@ -8,15 +14,26 @@ from pathlib import Path
 from bench import row
 from bench.rows.docker import run_true
 from lab import leftovers
+from lab.sandbox import kernel_pids
 
 IDLE_SANDBOXES = 100
+# A guest that is still busy when its kernel stops would spin, waiting for it.
+SETTLE_SECONDS = 1
+
+
+def signal_kernels(number):
+    time.sleep(SETTLE_SECONDS)
+    for pid in kernel_pids():
+        os.kill(pid, number)
 
 
 @cache
 def start_idle_sandboxes(docker):
     """Returns the pids of runmoat's processes. They end with the daemon."""
-    for _ in range(IDLE_SANDBOXES):
+    for count in range(1, IDLE_SANDBOXES + 1):
         docker.output("run", "--detach", docker.runtime_flag(), "bb", "sleep", "3000")
+        if count % 10 == 0:
+            signal_kernels(signal.SIGSTOP)
     return [pid for pid, name in leftovers.processes().items() if "runmoat" in name]
 
 
@@ -46,10 +63,12 @@ def idle_wakeups(docker):
         time.sleep(seconds)
         return (total(threads, "status", *keys) - before) / seconds
 
+    signal_kernels(signal.SIGCONT)
     yield {"runmoat": wakeups}
+    signal_kernels(signal.SIGSTOP)
 
 
-@row("docker run --rm true, beside 100 idle sandboxes", rounds=21, at_most=0.95)
+@row("docker run --rm true, beside 100 idle sandboxes", rounds=31, at_most=0.95)
 def run_true_when_crowded(docker):
     start_idle_sandboxes(docker)
     yield from run_true(docker)
