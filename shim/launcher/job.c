@@ -57,7 +57,7 @@ static void rehearse_if_idle(char *launcher)
     supervise((char *[]){ launcher, "--rehearse", NULL });
     sigprocmask(SIG_SETMASK, &mask, NULL);
     mark_special_results();
-    access("/dev/shm", F_OK);
+    (void)access("/dev/shm", F_OK);
 }
 
 int run_job(char *launcher)

@@ -103,8 +103,8 @@ static bool may_read(const struct stream *stream)
 static bool count_in_place(struct stream *stream)
 {
     int waiting;
-    if (!stream->opaque || !stream->from.is_pipe || !stream->to.is_pipe || stream->closing ||
-        stream->discarding || ioctl(stream->from.fd, FIONREAD, &waiting) < 0 ||
+    if (!stream->opaque || !stream->admit || !stream->from.is_pipe || !stream->to.is_pipe ||
+        stream->closing || stream->discarding || ioctl(stream->from.fd, FIONREAD, &waiting) < 0 ||
         (size_t)waiting < SPLICE_MIN)
         return false;
     size_t size = SMALLER((size_t)waiting, CHUNK_SIZE);

@@ -24,7 +24,7 @@ struct stream {
     struct buffer pending;
     size_t pending_notice; /* how much of `pending` is our own text */
     size_t counted;        /* admitted, but still in the pipe `from` */
-    bool opaque;           /* it has `admit`, and gets neither `observe` nor a line of ours */
+    bool opaque;           /* it gets neither `observe` nor a line of ours */
     bool mid_line;
     bool discarding;
     bool closing;        /* reads only what is already there */
