@@ -3,11 +3,11 @@
 import os
 import shutil
 import signal
-from contextlib import contextmanager
 
 import pytest
 
-from lab import output, run, wait_for
+from lab import wait_for
+from lab.kills import wrapped
 from lab.sandbox import kernel_pids
 
 
@@ -42,22 +42,9 @@ def test_the_sandbox_ends_with_its_monitor_when_no_engine_helps(bundle):
     assert box.state()["status"] == "stopped"
 
 
-@contextmanager
-def replaced(program, tmp_path):
-    """Within the lab, makes a program fail."""
-    broken, path = tmp_path / "broken", shutil.which(program)
-    broken.write_text("#!/bin/sh\necho out of order >&2\nexit 1\n")
-    broken.chmod(0o755)
-    output("mount", "--bind", broken, path)
-    try:
-        yield
-    finally:
-        run("umount", "--lazy", path)
-
-
 @pytest.mark.parametrize("program", ["nft", "runsc"])
 def test_nothing_starts_if_a_needed_program_fails(docker, leftovers, tmp_path, program):
-    with replaced(program, tmp_path):
+    with wrapped(shutil.which(program), tmp_path, "echo out of order >&2; exit 1"):
         result = docker.run("bb", "echo", "ran")
     assert (result.returncode, result.stdout) == (125, "")
     assert program in result.stderr

@@ -200,6 +200,14 @@ def wait_until_swept(member):
     wait_for(lambda: output("pgrep", "-cf", "^runsc-gofer") == "1", "the member's gofer to go")
 
 
+def member_at(stage, bundle, pod):
+    member = member_of(bundle, pod)
+    assert member.create().returncode == 0
+    if stage == "running":
+        member("start", member.id, check=True)
+    return member
+
+
 def check_that_the_pod_lives(bundle, aftermath, pod, member):
     other = member_of(bundle, pod, "ps -o args")
     listing = other.run(check=True).stdout
@@ -214,10 +222,8 @@ CASES = pairs({"monitor": "created running", "gofer": "running", "runsc wait": "
 @pytest.mark.parametrize(("victim", "stage"), sample(CASES, [CASES[0], CASES[1], CASES[-1]]))
 def test_killing_a_process_of_a_pods_member_ends_only_that(bundle, aftermath, victim, stage):
     pod = bundle("sleep", "1000").as_pod().start()
-    member = member_of(bundle, pod)
-    assert member.create().returncode == 0
+    member = member_at(stage, bundle, pod)
     if stage == "running":
-        member("start", member.id, check=True)
         wait_for(lambda: member.stdout == "up\n", "the member to run")
     matchers = {
         "gofer": lambda argv: argv[0] == "runsc-gofer" and member.id in " ".join(argv),
@@ -252,10 +258,7 @@ CASES = list(product(["monitor", "kernel"], ["created", "running"]))
 @pytest.mark.parametrize(("victim", "stage"), sample(CASES, [("monitor", "running")]))
 def test_killing_a_pods_sandbox_ends_its_members(bundle, aftermath, victim, stage):
     pod = bundle("sleep", "1000").as_pod().start()
-    member = member_of(bundle, pod)
-    assert member.create().returncode == 0
-    if stage == "running":
-        member("start", member.id, check=True)
+    member = member_at(stage, bundle, pod)
     kill(pod.pid if victim == "monitor" else find_inside(victim))
     wait_until_ended(member)
     aftermath.check(member, pod)
