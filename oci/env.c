@@ -1,13 +1,24 @@
-/* Which variables a process gets. A change names a variable, and never holds its value. */
+/* Which variables a process gets. A change names a variable, and never holds its value.
+ *
+ * Many servers take a missing password to mean that none is needed. So where a sandbox can be
+ * reached, a withheld secret is not dropped: a random stand-in takes its place. */
 #include <fnmatch.h>
+#include <sha2.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "base/text.h"
 #include "oci/pass.h"
 #include "oci/secrets.h"
 
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define KEEP_REMEDY "an operator can list it in env.keep"
+
+enum {
+    STAND_IN_SIZE = 32,
+    STAND_IN_FILES_MAX = 100,
+    STAND_IN_NAME_MAX = 200
+};
 
 const char *caller_variable(const struct rewrite *rw, const char *name)
 {
@@ -41,33 +52,130 @@ static enum origin origin_of(const char *name, const char *value)
     return service_link || matches(usual, name) ? BY_DEFAULT : ASKED;
 }
 
-static bool may_pass(struct rewrite *rw, const char *name, const char *value)
+void env_remember(const struct rewrite *rw, struct json *exec_context)
+{
+    json_add_string(exec_context, "stand_in_key", rw->stand_in_key);
+    json_add_copy(exec_context, "stand_in_files", rw->plan.stand_in_files);
+}
+
+/* An exec has its container's key, and a pod's member its pod's. */
+static void choose_key(struct rewrite *rw)
+{
+    const struct host_facts *facts = rw->facts;
+    if (!facts) {
+        rw->stand_in_key = json_get_string(rw->container, "stand_in_key");
+        rw->reachable = rw->stand_in_key;
+        return;
+    }
+    rw->reachable =
+        rw->profile->network.inbound_count > 0 && !rw->plan.host_network && !facts->workspace;
+    if (!rw->reachable || !facts->random)
+        return;
+    const struct json *pod = rw->plan.role == ROLE_MEMBER
+                                 ? facts->find_pod_context(facts->context, rw->plan.pod_id)
+                                 : NULL;
+    rw->stand_in_key = json_get_string(pod, "stand_in_key") ?: facts->random;
+}
+
+/* It depends on the key and the name, and never on the secret. One tells nothing about another. */
+static const char *stand_in(const struct rewrite *rw, const char *name)
+{
+    if (!rw->stand_in_key)
+        return "RANDOM";
+    char digest[SHA256_DIGEST_STRING_LENGTH];
+    const char *input = arena_printf(rw->arena, "%s %s", rw->stand_in_key, name);
+    return arena_copy(rw->arena, SHA256Data((const uint8_t *)input, strlen(input), digest),
+                      STAND_IN_SIZE);
+}
+
+/* Such as REQUIRE_AUTH=true, which any other value could switch off. */
+static bool is_switch(const char *value)
+{
+    static const char *const words[] = { "true", "false", "yes", "no", "on", "off" };
+    for (size_t i = 0; i < LENGTH(words); i++)
+        if (span_is_nocase(span_of_text(value), words[i]))
+            return true;
+    return false;
+}
+
+/* Why the variable is a secret, or NULL. */
+static const char *find_secret(const struct rewrite *rw, const char *name, const char *value)
+{
+    if (value[0] && secret_is_name(span_of_text(name)) && !(rw->reachable && is_switch(value)))
+        return "its name suggests a secret";
+    const char *kind = secret_kind(span_of_text(value)) ?: secret_kind(span_of_text(name));
+    return kind ? arena_printf(rw->arena, "it holds %s", kind) : NULL;
+}
+
+/* A proxy's address locks no server, and a random one would break every client. */
+static bool needs_stand_in(const struct rewrite *rw, const char *name)
+{
+    return rw->reachable && !secret_kind(span_of_text(name)) && !text_ends_with(name, "_proxy") &&
+           !text_ends_with(name, "_PROXY");
+}
+
+/* Such as DB_PASSWORD_FILE, when it points into a mount that was dropped. */
+static bool names_withheld_file(const struct rewrite *rw, const char *name, const char *value)
+{
+    struct span whole = span_of_text(name);
+    if (!rw->reachable || value[0] != '/' || whole.size > STAND_IN_NAME_MAX ||
+        !span_is_alnum(whole, "_") || !text_ends_with(name, "_FILE") ||
+        !secret_is_name(span_of(name, whole.size - strlen("_FILE"))))
+        return false;
+    const char *path = path_clean(rw->arena, value);
+    JSON_FOREACH(mount, rw->dropped_mounts)
+        if (path_within(path, mount->text))
+            return true;
+    return false;
+}
+
+static const char *redirect_file(struct rewrite *rw, const char *name, const char *value)
+{
+    if (!json_get(rw->plan.stand_in_files, name)) {
+        if (!names_withheld_file(rw, name, value))
+            return value;
+        json_add_string(rw->plan.stand_in_files, name,
+                        stand_in(rw, arena_copy(rw->arena, name, strlen(name) - strlen("_FILE"))));
+        note(rw, ASKED, name, NULL,
+             "pointed variable %s at a file with a random value: its own is in a dropped mount",
+             name);
+    }
+    return arena_printf(rw->arena, GUEST_DIRECTORY "/" STAND_IN_PREFIX "%s", name);
+}
+
+/* The value that the process gets, or NULL. */
+static const char *judge_variable(struct rewrite *rw, const char *name, const char *value,
+                                  bool brokered)
 {
     static const char *const basic[] = { "PATH", "HOSTNAME", "TERM", "LANG", "LC_*", "TZ", NULL };
     const struct env_policy *policy = &rw->profile->env;
     const char *shown = secret_mask(rw->arena, name);
     if (matches(policy->drop, name)) {
         note(rw, ASKED, shown, NULL, "dropped variable %s: the profile's env.drop lists it", shown);
-        return false;
+        return NULL;
     }
     if (matches(policy->keep, name))
-        return true;
-    if (value[0] && secret_is_name(span_of_text(name))) {
-        note(rw, ASKED, shown, KEEP_REMEDY, "dropped variable %s: its name suggests a secret",
-             shown);
-        return false;
+        return redirect_file(rw, name, value);
+    const char *why = find_secret(rw, name, value);
+    if (why && !brokered && needs_stand_in(rw, name)) {
+        note(rw, ASKED, shown, KEEP_REMEDY,
+             "gave variable %s a random value, so that a server stays locked: %s", shown, why);
+        return stand_in(rw, name);
     }
-    const char *kind = secret_kind(span_of_text(value)) ?: secret_kind(span_of_text(name));
-    if (kind) {
-        note(rw, ASKED, shown, KEEP_REMEDY, "dropped variable %s: it holds %s", shown, kind);
-        return false;
+    if (why) {
+        note(rw, ASKED, shown, KEEP_REMEDY, "dropped variable %s: %s", shown, why);
+        return NULL;
     }
-    if (policy->only_listed && !matches(basic, name)) {
+    const char *given = redirect_file(rw, name, value);
+    /* A switch or a stand-in file may be what keeps a server locked, so it needs no listing. */
+    bool locks =
+        given != value || (rw->reachable && value[0] && secret_is_name(span_of_text(name)));
+    if (policy->only_listed && !matches(basic, name) && !locks) {
         note(rw, origin_of(name, value), shown, KEEP_REMEDY,
              "dropped variable %s: it is not listed", shown);
-        return false;
+        return NULL;
     }
-    return true;
+    return given;
 }
 
 /* The profile's own, so they are not judged: a dummy key is meant to look like a secret. */
@@ -86,6 +194,9 @@ int pass_env(struct rewrite *rw)
     const struct json *given = json_get(rw->process, "env");
     if (given && given->count > VARIABLES_MAX)
         return fail(rw->err, -E2BIG, "process.env has more than %d variables", VARIABLES_MAX);
+    choose_key(rw);
+    if (!rw->plan.stand_in_files)
+        rw->plan.stand_in_files = json_new(rw->arena, JSON_OBJECT);
     struct json *env = json_add_array(rw->new_process, "env");
     const struct json *brokered = broker_variables(rw);
     bool has_path = false;
@@ -96,14 +207,20 @@ int pass_env(struct rewrite *rw)
             return fail(rw->err, -EINVAL, "process.env[%zu] must be NAME=VALUE", index);
         index++;
         const char *name = arena_copy(rw->arena, entry->text, (size_t)(equals - entry->text));
-        if (text_is(name, "HOME") || !may_pass(rw, name, equals + 1))
+        if (text_is(name, "HOME"))
+            continue;
+        const char *value = judge_variable(rw, name, equals + 1, json_get(brokered, name));
+        if (rw->plan.stand_in_files->count > STAND_IN_FILES_MAX)
+            return fail(rw->err, -E2BIG, "more than %d variables name withheld files",
+                        STAND_IN_FILES_MAX);
+        if (!value)
             continue;
         if (json_get(brokered, name)) {
             note(rw, BY_DEFAULT, name, NULL, "replaced variable %s: a broker sets it", name);
             continue;
         }
         has_path = has_path || text_is(name, "PATH");
-        json_add_string(env, NULL, entry->text);
+        json_add_printf(env, NULL, "%s=%s", name, value);
     }
     JSON_FOREACH(variable, brokered)
         json_add_printf(env, NULL, "%s=%s", variable->key, variable->text);

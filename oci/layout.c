@@ -18,6 +18,7 @@ void drop_mount(struct rewrite *rw, const char *shown, const char *remedy, const
     va_start(args, format);
     const char *reason = arena_vprintf(rw->arena, format, args);
     va_end(args);
+    json_add_string(rw->dropped_mounts, NULL, shown);
     note(rw, ASKED, shown, remedy, "dropped mount %s: %s", shown, reason);
 }
 

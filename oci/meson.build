@@ -16,7 +16,7 @@ oci_sources = files(
     'secrets.c',
     'tables.c',
 )
-oci_needs = [profiles]
+oci_needs = [profiles, libmd]
 oci = declare_dependency(
     link_with: static_library('oci', oci_sources, dependencies: oci_needs),
     dependencies: oci_needs,

@@ -33,6 +33,9 @@ struct rewrite {
     bool privileged;          /* one line has said so, for all that it implies */
     const char *init_mount;   /* where the engine would put its own init, or NULL */
     struct protected_path *protected_paths; /* looked up once */
+    bool reachable;                         /* from outside, so a withheld secret gets a stand-in */
+    const char *stand_in_key;               /* for those; NULL in a preview */
+    struct json *dropped_mounts;            /* their destinations, as the caller gave them */
 };
 
 typedef int pass_function(struct rewrite *rw);
@@ -58,6 +61,9 @@ void note(struct rewrite *rw, enum origin origin, const char *subject, const cha
 void changes_remember(const struct change *changes, struct json *exec_context);
 /* Gives -EPERM and the reasons if the profile refuses and anything was asked for. */
 MUST_CHECK int changes_enforce(const struct rewrite *rw);
+
+/* Keeps what gives an exec the same stand-ins as its container. */
+void env_remember(const struct rewrite *rw, struct json *exec_context);
 
 /* The value of the caller's last variable of that name, or NULL. */
 const char *caller_variable(const struct rewrite *rw, const char *name);

@@ -74,6 +74,7 @@ static struct json *make_exec_context(const struct rewrite *rw)
     json_add_uint(context, "caller_uid", json_get_uint(json_get(rw->process, "user"), "uid", 0));
     json_add_bool(context, "privileged", rw->privileged);
     json_add_copy(context, "rlimits", json_get(rw->new_process, "rlimits"));
+    env_remember(rw, context);
     changes_remember(rw->plan.changes, context);
     return context;
 }
@@ -94,6 +95,7 @@ int rewrite_spec(struct arena *arena, const struct json *spec, const struct prof
         .platform = json_get(spec, "linux"),
         .annotations = json_get(spec, "annotations"),
         .resources = json_get(json_get(spec, "linux"), "resources"),
+        .dropped_mounts = json_new(arena, JSON_ARRAY),
         .plan = { .spec = json_new(arena, JSON_OBJECT), .limits = profile->limits },
     };
     json_add_string(rw.plan.spec, "ociVersion", "1.0.2");
@@ -121,6 +123,7 @@ int rewrite_exec(struct arena *arena, const struct json *process, const struct p
         .process = process,
         .new_process = json_new(arena, JSON_OBJECT),
         .privileged = json_get_bool(exec_context, "privileged"),
+        .plan.stand_in_files = json_get(exec_context, "stand_in_files"),
         .plan.home = json_get_string(exec_context, "home"),
     };
     if (!rw.plan.home)

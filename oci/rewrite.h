@@ -12,6 +12,7 @@
 /* Inside every container: a read-only directory with the launcher and its filter. */
 #define GUEST_DIRECTORY "/.runmoat"
 #define GUEST_LAUNCHER GUEST_DIRECTORY "/launcher"
+#define STAND_IN_PREFIX "stand-in." /* of the files there that take a secret file's place */
 
 /* Inside a job or a session. The inputs are the MOUNT_SHARED of that name. */
 #define WORKSPACE "/workspace"
@@ -38,6 +39,8 @@ struct host_facts {
     const char *stage;
     uint64_t open_files_max; /* our own hard RLIMIT_NOFILE */
     bool workspace;          /* it is a job or a session, which no bundle can claim */
+    /* Fresh random text. NULL for a preview, which shows a placeholder for each stand-in. */
+    const char *random;
 
     void *context;
     int (*resolve_source)(void *context, const char *path, struct source_facts *ret);
@@ -53,6 +56,8 @@ struct host_facts {
     /* "/DEVICE/PATH" within its filesystem, which is the same through any bind mount, or NULL. */
     const char *(*locate)(void *context, const struct source_facts *source);
     bool (*is_host_network)(void *context, const char *namespace_path);
+    /* The exec_context of a pod's pause container, or NULL. */
+    const struct json *(*find_pod_context)(void *context, const char *pod_id);
 };
 
 enum engine {
@@ -140,6 +145,9 @@ struct plan {
     const struct engine_hook *network_hook; /* or NULL; every other hook is dropped */
     const char *hosts_source;               /* the engine's files on the host, or NULL */
     const char *resolv_source;
+
+    /* Each variable whose secret file is withheld, with what STAND_IN_PREFIX + its name holds. */
+    struct json *stand_in_files;
 
     /* What rewrite_exec needs to know of this container. Kept in its state. */
     struct json *exec_context;

@@ -1,14 +1,16 @@
 #include "shim/bundle.h"
 
+#include <inttypes.h>
+
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "shim/facts.h"
 
-int bundle_from_spec(const struct invocation *call, const struct profile *profile, const char *id,
-                     const char *path, const struct json *spec, struct bundle *ret,
-                     struct error *err)
+static int plan_bundle(const struct invocation *call, const struct profile *profile, const char *id,
+                       const char *path, const struct json *spec, const char *random,
+                       struct bundle *ret, struct error *err)
 {
     FREED char *real = realpath(path, NULL);
     if (!real)
@@ -18,6 +20,7 @@ int bundle_from_spec(const struct invocation *call, const struct profile *profil
         .bundle = arena_strdup(call->arena, real),
         .state_root = call->root,
         .workspace = call->workspace,
+        .random = random,
         .stage = arena_printf(call->arena, STAGE_DIRECTORY "/containers/%s", id),
     };
     facts_open(call->arena, &facts);
@@ -28,6 +31,16 @@ int bundle_from_spec(const struct invocation *call, const struct profile *profil
         return call->workspace ? r : fail_within(err, r, "bundle %s", facts.bundle);
     *ret = (struct bundle){ facts.bundle, spec, plan, plan.rootfs_handle };
     return r;
+}
+
+int bundle_from_spec(const struct invocation *call, const struct profile *profile, const char *id,
+                     const char *path, const struct json *spec, struct bundle *ret,
+                     struct error *err)
+{
+    uint64_t bits[2];
+    arc4random_buf(bits, sizeof(bits));
+    const char *random = arena_printf(call->arena, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+    return plan_bundle(call, profile, id, path, spec, random, ret, err);
 }
 
 static int read_spec(struct arena *arena, const char *path, struct json **ret, struct error *err)
@@ -83,7 +96,7 @@ int bundle_preview(const struct invocation *call, const struct profile *profile,
     if (!id ||
         !text_is(json_get_string(annotations, "io.kubernetes.cri.container-type"), "sandbox"))
         id = "ID";
-    return bundle_from_spec(call, profile, id, path, spec, ret, err);
+    return plan_bundle(call, profile, id, path, spec, NULL, ret, err);
 }
 
 void bundle_close(struct bundle *bundle)

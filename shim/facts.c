@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "oci/tables.h"
+#include "shim/state.h"
 
 enum {
     LINKS_MAX = 40
@@ -27,6 +28,7 @@ struct handle {
 
 struct host {
     struct arena *arena;
+    const char *state_root;
     struct handle *handles;
     const char *mountinfo, *passwd, *group; /* each read when it is first needed */
 };
@@ -190,10 +192,20 @@ static bool is_host_network(UNUSED void *context, const char *path)
            named.st_dev == own.st_dev && named.st_ino == own.st_ino;
 }
 
+static const struct json *find_pod_context(void *context, const char *pod_id)
+{
+    struct host *host = context;
+    STATE(pod);
+    struct error ignored; /* joining the pod will fail, and say why */
+    return state_open(host->arena, host->state_root, pod_id, &pod, &ignored) < 0 ? NULL
+                                                                                 : pod.exec_context;
+}
+
 void facts_open(struct arena *arena, struct host_facts *facts)
 {
     struct host *host = arena_new(arena, struct host);
     host->arena = arena;
+    host->state_root = facts->state_root;
     struct rlimit files;
     facts->open_files_max = getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_max : UINT64_MAX;
     facts->context = host;
@@ -204,6 +216,7 @@ void facts_open(struct arena *arena, struct host_facts *facts)
     facts->inspect = inspect;
     facts->locate = locate;
     facts->is_host_network = is_host_network;
+    facts->find_pod_context = find_pod_context;
 }
 
 static bool holds(const struct plan *plan, int fd)

@@ -1,6 +1,7 @@
 #include "shim/stage.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -150,6 +151,19 @@ static int add_launcher(const char *id, const struct plan *plan, int launcher, s
     return mount_attach(launcher, stage_path(&arena, id, "guest/launcher"), false, err);
 }
 
+static int add_stand_ins(const char *id, const struct plan *plan, struct error *err)
+{
+    ARENA(arena);
+    JSON_FOREACH(file, plan->stand_in_files) {
+        const char *name = arena_printf(&arena, "guest/" STAND_IN_PREFIX "%s", file->key);
+        int r = file_replace(AT_FDCWD, stage_path(&arena, id, name), 0444, file->text,
+                             strlen(file->text));
+        if (r < 0)
+            return fail_code(err, r, "cannot write the stand-in for %s", file->key);
+    }
+    return 0;
+}
+
 static int add_root(const char *id, int image, struct error *err)
 {
     static const char *const reserved[] = { "dev", "dev/shm", "proc", "sys", &GUEST_DIRECTORY[1] };
@@ -187,6 +201,8 @@ int stage_add_container(const char *id, const struct plan *plan,
 
     CLOSED int root = add_root(id, sources->image, err);
     r = root < 0 ? root : add_launcher(id, plan, sources->launcher, err);
+    if (r >= 0)
+        r = add_stand_ins(id, plan, err);
     return r < 0 ? r : add_mounts(id, root, plan, sources, err);
 }
 

@@ -87,6 +87,11 @@ static inline bool fake_is_host_network(UNUSED void *arena, const char *path)
     return text_is(path, "/proc/1/ns/net");
 }
 
+static inline const struct json *fake_find_pod_context(UNUSED void *arena, UNUSED const char *id)
+{
+    return NULL;
+}
+
 static inline struct host_facts fake_host(struct arena *arena)
 {
     return (struct host_facts){
@@ -95,6 +100,7 @@ static inline struct host_facts fake_host(struct arena *arena)
         .state_root = "/state",
         .stage = "/stage",
         .open_files_max = 2048,
+        .random = "key",
         .context = arena,
         .resolve_source = fake_resolve_source,
         .resolve_destination = fake_resolve_destination,
@@ -103,5 +109,6 @@ static inline struct host_facts fake_host(struct arena *arena)
         .inspect = fake_resolve_source,
         .locate = fake_locate,
         .is_host_network = fake_is_host_network,
+        .find_pod_context = fake_find_pod_context,
     };
 }

@@ -15,7 +15,7 @@ TEST(follows_an_images_links_inside_the_image)
         { "/proc/1", "/proc/1" },      { "/sly", "/.runmoat" },
     };
     ARENA(arena);
-    struct host_facts facts;
+    struct host_facts facts = { 0 };
     facts_open(&arena, &facts);
     for (size_t i = 0; i < LENGTH(links); i++)
         assert_int_equal(symlink(links[i][0], links[i][1]), 0);
@@ -30,7 +30,7 @@ TEST(follows_an_images_links_inside_the_image)
 TEST(reads_the_images_accounts_and_never_the_hosts)
 {
     ARENA(arena);
-    struct host_facts facts;
+    struct host_facts facts = { 0 };
     assert_int_equal(mkdir("etc", 0755) | symlink("/etc/passwd", "etc/passwd"), 0);
     facts_open(&arena, &facts);
     assert_null(facts.find_home(facts.context, ".", 0));
@@ -46,7 +46,7 @@ TEST(reads_the_images_accounts_and_never_the_hosts)
 TEST(pins_a_source_and_closes_what_the_plan_does_not_hold)
 {
     ARENA(arena);
-    struct host_facts facts;
+    struct host_facts facts = { 0 };
     struct source_facts kept, dropped;
     facts_open(&arena, &facts);
     write_file("file", "");

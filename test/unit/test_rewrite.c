@@ -203,6 +203,29 @@ TEST(variables_follow_the_profile)
                      -EPERM);
 }
 
+TEST(only_a_secret_in_a_reachable_sandbox_gets_a_stand_in)
+{
+    const char *patch = "{'process': {'env!': ['A_TOKEN=1', 'USE_AUTH=True', 'PYTHONPATH=/a', "
+                        "'B_TOKEN=1', 'https_proxy=http://a:b@c', 'C_TOKEN=']}}";
+    const char *profile =
+        "{'network': {'inbound': [80]}, 'env': {'pass': 'listed', 'drop': ['B_*']}}";
+    rewrite("docker", profile, patch);
+    const char *value = "c2ba0366ff0b5da394f9e2553fffdf22"; /* printf "key A_TOKEN" | sha256sum */
+    assert_contains(show_process("env"),
+                    arena_printf(&arena, "['A_TOKEN=%s','USE_AUTH=True','PATH=", value));
+
+    /* A container whose state has no key gave none, so its execs get none. */
+    struct exec_plan exec;
+    const struct json *process = parse("{'args': ['id'], 'env': ['A_TOKEN=2']}");
+    assert_int_equal(
+        rewrite_exec(&arena, process, profile_of(profile), plan.exec_context, &exec, &err), 0);
+    assert_contains(show(exec.process), value);
+    assert_int_equal(
+        rewrite_exec(&arena, process, profile_of(profile), parse("{'home': '/h'}"), &exec, &err),
+        0);
+    assert_null(strstr(show(exec.process), "A_TOKEN"));
+}
+
 TEST(home_is_the_callers_or_the_images_or_ours)
 {
     static const char *const cases[][2] = {
@@ -271,6 +294,7 @@ int main(void)
         cmocka_unit_test(limits_only_narrow),
         cmocka_unit_test(an_update_changes_only_what_it_names),
         cmocka_unit_test(variables_follow_the_profile),
+        cmocka_unit_test(only_a_secret_in_a_reachable_sandbox_gets_a_stand_in),
         cmocka_unit_test(home_is_the_callers_or_the_images_or_ours),
         cmocka_unit_test(an_exec_gets_the_same_policy_and_is_told_only_what_is_new),
         cmocka_unit_test(variables_and_changes_are_bounded),
