@@ -1,21 +1,45 @@
 #include "hooks/namespace.h"
 
-#include <fcntl.h>
+#include <dirent.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <unistd.h>
 
-#include <sys/mman.h>
-
 #include "base/fd.h"
+#include "base/file.h"
+#include "base/units.h"
+
+pid_t namespace_thread(pid_t monitor)
+{
+    ARENA(arena);
+    pid_t found = monitor;
+    DIR *threads = opendir(arena_printf(&arena, "/proc/%d/task", monitor));
+    if (!threads)
+        return found;
+    for (struct dirent *entry; found == monitor && (entry = readdir(threads));) {
+        uint64_t thread;
+        if (parse_uint(entry->d_name, &thread))
+            found = (pid_t)thread;
+    }
+    closedir(threads);
+    return found;
+}
+
+static int enter(int monitor, const char *name)
+{
+    CLOSED int fd = file_open(monitor, name, O_RDONLY, 0, 0);
+    return fd < 0 ? fd : setns(fd, 0) < 0 ? negative_errno() : 0;
+}
 
 /* A pid namespace applies to children only. Returns what `return_from` needs to undo it. */
 static int aim_children_at(int monitor)
 {
     CLOSED int own = open("/proc/self/ns/pid", O_RDONLY | O_CLOEXEC);
-    if (own < 0 || (monitor < 0 ? unshare(CLONE_NEWPID) : setns(monitor, CLONE_NEWPID)) < 0)
+    if (own < 0 || (monitor < 0 && unshare(CLONE_NEWPID) < 0))
         return negative_errno();
-    return fd_take(&own);
+    int r = monitor < 0 ? 0 : enter(monitor, "ns/pid");
+    return r < 0 ? r : fd_take(&own);
 }
 
 static void return_from(int own)
@@ -53,7 +77,8 @@ int namespace_own_mounts(struct error *err)
 
 static int join(int monitor)
 {
-    return setns(monitor, CLONE_NEWNS | CLONE_NEWNET) < 0 ? negative_errno() : 0;
+    int r = enter(monitor, "ns/net");
+    return r < 0 ? r : enter(monitor, "ns/mnt");
 }
 
 struct entry {

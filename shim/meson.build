@@ -49,6 +49,7 @@ shim_sources = operate_sources + files(
     'monitor/tenant.c',
     'monitor/terminal.c',
     'monitor/verdict.c',
+    'monitor/view.c',
     'options.c',
     'record.c',
     'runsc/barrier.c',

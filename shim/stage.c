@@ -11,6 +11,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "hooks/mount.h"
+#include "hooks/namespace.h"
 #include "hooks/network/network.h"
 #include "hooks/rootfs.h"
 #include "hooks/scratch.h"
@@ -25,7 +26,7 @@ const char *stage_path(struct arena *arena, const char *id, const char *name)
 
 const char *stage_path_through(struct arena *arena, pid_t monitor, const char *path)
 {
-    return arena_printf(arena, "/proc/%d/root%s", monitor, path);
+    return arena_printf(arena, "/proc/%d/root%s", namespace_thread(monitor), path);
 }
 
 static const char *changes_path(struct arena *arena, const char *id)

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "hooks/namespace.h"
 
 #define RECORD "runmoat.json"
 #define LEDGER "ledger"
@@ -247,6 +248,14 @@ int state_open_monitor(const struct state *state)
     CLOSED int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
     /* If it still holds the lock, the pid was not reused in between. */
     return pidfd >= 0 && lock_holder(state) == pid ? fd_take(&pidfd) : -ESRCH;
+}
+
+int state_open_stage(const struct state *sandbox)
+{
+    pid_t pid = lock_holder(sandbox);
+    const char *path = arena_printf(sandbox->arena, "/proc/%d/task/%d", pid, namespace_thread(pid));
+    CLOSED int thread = file_open(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0, 0);
+    return thread >= 0 && lock_holder(sandbox) == pid ? fd_take(&thread) : -ESRCH;
 }
 
 enum status state_status(const struct state *state)

@@ -53,7 +53,8 @@ void state_close(struct state *state);
 MUST_CHECK int state_claim(const struct state *state, struct error *err);
 /* A pidfd of the monitor, or -ESRCH. Never call it in that monitor: it would drop the lock. */
 MUST_CHECK int state_open_monitor(const struct state *state);
-/* The same holds for this. */
+/* The same holds for these two. This is the `monitor` of hooks/namespace.h. */
+MUST_CHECK int state_open_stage(const struct state *sandbox);
 enum status state_status(const struct state *state);
 /* Of a stopped container. */
 int state_exit_status(const struct state *state);

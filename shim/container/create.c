@@ -155,9 +155,10 @@ static int start_monitor(const struct creation *creation, const struct state *st
 
     pid_t pid =
         child_fork(&birth, state->stdio_at_start ? &none : &creation->streams, !pod, child, err);
+    if (pid == 0 && pod)
+        monitor_member(&birth, creation->bundle);
     if (pid == 0)
-        _exit(pod ? monitor_member(&birth, creation->bundle)
-                  : monitor_sandbox(&birth, creation->bundle));
+        monitor_sandbox(&birth, creation->bundle);
     return pid < 0 ? pid : see_through_birth(creation, state, child, err);
 }
 

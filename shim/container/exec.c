@@ -47,7 +47,7 @@ static int start_monitor(struct birth *birth, const struct execution *execution,
 
     int r = child_fork(birth, &execution->streams, false, child, err);
     if (r == 0)
-        _exit(monitor_exec(birth, plan, name, execution->time_limit, output));
+        monitor_exec(birth, plan, name, execution->time_limit, output);
     if (r > 0)
         r = control_await(child->link, NULL, err);
     if (r == 0 && execution->guest_pid_file)

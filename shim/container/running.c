@@ -37,7 +37,7 @@ int container_reach_runsc(const struct state *state, struct runsc *ret, struct e
     int monitor = -1;
     if ((status == STATUS_RUNNING || status == STATUS_PAUSED) &&
         state_open_sandbox(state, &sandbox, err) == 0)
-        monitor = state_open_monitor(&sandbox);
+        monitor = state_open_stage(&sandbox);
     if (monitor < 0)
         return fail(err, -ESRCH, NOT_RUNNING);
     *ret = state->runsc;

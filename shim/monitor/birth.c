@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "shim/control.h"
 #include "shim/monitor/terminal.h"
+#include "shim/monitor/view.h"
 
 static int compare_descriptors(const void *a, const void *b)
 {
@@ -106,16 +107,43 @@ static int on_creator(sd_event_source *source, int fd, UNUSED uint32_t events, v
     return 0;
 }
 
-int birth_complete(const struct birth *birth, struct monitor *monitor, int result,
-                   const struct fd_list *fds, struct error *err)
+struct completion {
+    const struct birth *birth;
+    struct monitor *monitor;
+    struct fd_list *fds;
+};
+
+static int complete(void *context, int result, struct error *err)
 {
+    const struct completion *completion = context;
+    const struct birth *birth = completion->birth;
+    struct monitor *monitor = completion->monitor;
     monitor->bound = birth->bound;
+    if (result >= 0 && monitor->kind->begin)
+        result = monitor->kind->begin(monitor, err);
     if (result >= 0) {
         result =
             sd_event_add_io(monitor->event, NULL, birth->creator, EPOLLIN, on_creator, monitor);
         if (result < 0)
             error_set_cause(err, result, "cannot set up the monitor");
     }
-    control_answer(birth->creator, result, err, result < 0 ? NULL : fds);
-    return result < 0 ? result : 0;
+    control_answer(birth->creator, result, err, result < 0 ? NULL : completion->fds);
+    if (completion->fds)
+        fd_list_close(completion->fds);
+    return result < 0 ? EXIT_FAILURE : monitor->kind->live(monitor, birth);
+}
+
+void birth_complete(const struct birth *birth, struct monitor *monitor, const struct plan *plan,
+                    int result, struct fd_list *fds, struct error *err)
+{
+    struct completion completion = { birth, monitor, fds };
+    struct view view = { birth->state->id, plan, -1, monitor->runsc.monitor };
+    if (result >= 0 && !monitor->owns_sandbox) {
+        view.shared_with = state_open_monitor(plan ? birth->sandbox : birth->state);
+        if (view.shared_with < 0)
+            result = fail(err, -ESRCH, NOT_RUNNING);
+    }
+    if (result < 0)
+        _exit(complete(&completion, result, err));
+    view_enter(&view, complete, &completion);
 }

@@ -32,12 +32,14 @@ struct monitor birth_container_monitor(const struct birth *birth, const struct m
 MUST_CHECK int birth_join(const struct birth *birth, struct monitor *monitor,
                           const struct bundle *bundle, struct error *err);
 
-/* Tells the creator how the set-up went, and watches for its commit or its end. */
-MUST_CHECK int birth_complete(const struct birth *birth, struct monitor *monitor, int result,
-                              const struct fd_list *fds, struct error *err);
+/* Enters the view of `plan` (NULL for an exec), tells the creator how the set-up went, hands it
+ * `fds`, watches for its commit or its end, and goes on to the kind's `live`. */
+_Noreturn void birth_complete(const struct birth *birth, struct monitor *monitor,
+                              const struct plan *plan, int result, struct fd_list *fds,
+                              struct error *err);
 
-/* The three kinds of monitor. Each returns the status to exit with. */
-int monitor_sandbox(const struct birth *birth, struct bundle *bundle);
-int monitor_member(const struct birth *birth, struct bundle *bundle);
-int monitor_exec(const struct birth *birth, const struct exec_plan *plan, const char *name,
-                 uint64_t time_limit, uint64_t output_limit);
+/* The three kinds of monitor. */
+_Noreturn void monitor_sandbox(const struct birth *birth, struct bundle *bundle);
+_Noreturn void monitor_member(const struct birth *birth, struct bundle *bundle);
+_Noreturn void monitor_exec(const struct birth *birth, const struct exec_plan *plan,
+                            const char *name, uint64_t time_limit, uint64_t output_limit);

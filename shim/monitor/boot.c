@@ -93,25 +93,23 @@ static int set_up(struct sandbox *sandbox, const struct birth *birth, struct bun
     return r < 0 ? r : launch_runsc(sandbox, err);
 }
 
-int boot_begin(struct sandbox *sandbox, const struct birth *birth, struct bundle *bundle)
+void boot_begin(struct sandbox *sandbox, const struct birth *birth, struct bundle *bundle)
 {
     struct error err;
     struct fd_list root = { 0 };
     int r = set_up(sandbox, birth, bundle, &err);
     if (r == 0)
         r = copy_root(birth->state, &root, &err);
-    r = birth_complete(birth, &sandbox->monitor, r, &root, &err);
-    fd_list_close(&root);
-    if (r < 0)
-        return r;
+    birth_complete(birth, &sandbox->monitor, sandbox->plan, r, &root, &err);
+}
 
-    /* While runsc boots. A failure waits for `start`, like one of runsc's. */
-    r = network_prepare(sandbox->network, &sandbox->boot_error);
+void boot_prepare_network(struct sandbox *sandbox)
+{
+    int r = network_prepare(sandbox->network, &sandbox->boot_error);
     if (r < 0) {
         runsc_task_close(&sandbox->boot);
         sandbox->boot_result = r;
     }
-    return 0;
 }
 
 void boot_note(struct sandbox *sandbox, int result)

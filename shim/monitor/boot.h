@@ -24,8 +24,10 @@ struct sandbox {
 
 /* Enters the cgroup and the namespaces, builds the stage, sets runsc going, and answers the
  * creator. */
-MUST_CHECK int boot_begin(struct sandbox *sandbox, const struct birth *birth,
+_Noreturn void boot_begin(struct sandbox *sandbox, const struct birth *birth,
                           struct bundle *bundle);
+/* While runsc boots. A failure waits for `start`, like one of runsc's. */
+void boot_prepare_network(struct sandbox *sandbox);
 /* `runsc create` has ended with `result`. */
 void boot_note(struct sandbox *sandbox, int result);
 /* Fails if any part of the boot has. */

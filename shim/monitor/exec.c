@@ -18,11 +18,16 @@
 #define LINGER_USEC USEC_PER_SEC
 #define KILL_TIMEOUT_USEC (15 * USEC_PER_SEC)
 #define RETRY_USEC (20 * USEC_PER_MS)
+/* What an exec may print when the others have used up limits.output_total: enough for a probe. */
+#define ALLOWANCE_MAX (16 * KIB)
+#define ALLOWANCE_SHARE 16
 
 struct exec {
     struct monitor monitor; /* first, so that one converts to the other */
+    const struct exec_plan *plan;
     struct runsc_task task;
     const char *pid_file; /* as we see it */
+    uint64_t started;
     bool ending;
     _Atomic uint32_t reason;
     struct output_account output;
@@ -101,16 +106,20 @@ static int launch(struct exec *exec, const struct exec_plan *plan, struct error 
                       relay->terminal, pid_file, &exec->task, err);
 }
 
-static int set_up(struct exec *exec, const struct birth *birth, const struct exec_plan *plan,
-                  struct error *err)
+static int set_up(struct monitor *monitor, const struct birth *birth, struct error *err)
 {
-    struct monitor *monitor = &exec->monitor;
     int r = birth_detach(birth, NULL, err);
     if (r == 0)
         r = monitor_init(monitor, err);
     relay_keep_tail(&monitor->relay, birth->tail);
-    if (r == 0)
-        r = monitor_attach(monitor, err);
+    return r;
+}
+
+static int begin(struct monitor *monitor, struct error *err)
+{
+    struct exec *exec = (struct exec *)monitor;
+    const struct exec_plan *plan = exec->plan;
+    int r = monitor_attach(monitor, err);
     if (r == 0 && (r = record_exec(monitor->state, monitor->exec, plan, err)) < 0)
         monitor_tell_sandbox(monitor, "detach"); /* there is nothing for it to end */
     if (r == 0 && monitor->time_limit > 0)
@@ -122,10 +131,27 @@ static int set_up(struct exec *exec, const struct birth *birth, const struct exe
     return r < 0 ? r : relay_start(&monitor->relay, monitor->event, err);
 }
 
-int monitor_exec(const struct birth *birth, const struct exec_plan *plan, const char *name,
-                 uint64_t time_limit, uint64_t output_limit)
+static int live(struct monitor *monitor, const struct birth *birth)
 {
-    static const struct monitor_kind kind = { signal_exec, kill_exec, on_reaped };
+    const struct exec *exec = (struct exec *)monitor;
+    int status = monitor_run(monitor);
+    /* So that a cut `tar` or `cat` never passes for whole. */
+    if (status == 0 && (monitor->relay.cut || exec->output.lost > 0))
+        status = EXIT_CUT;
+    struct json *fields = json_new(birth->state->arena, JSON_OBJECT);
+    json_add_string(fields, "exec", monitor->exec);
+    describe_ending(fields, exec->reason, status, exec->started, &exec->output);
+    record_event(birth->state, "exec_end", fields);
+    monitor_tell_sandbox(monitor, "detach");
+    /* For a creator that is still listening. */
+    message_send(birth->creator, fields, NULL);
+    return status;
+}
+
+void monitor_exec(const struct birth *birth, const struct exec_plan *plan, const char *name,
+                  uint64_t time_limit, uint64_t output_limit)
+{
+    static const struct monitor_kind kind = { signal_exec, kill_exec, on_reaped, begin, live };
     struct ledger *sandbox = birth->sandbox->ledger;
     struct exec exec = {
         .monitor = {
@@ -137,32 +163,20 @@ int monitor_exec(const struct birth *birth, const struct exec_plan *plan, const 
             .runsc = birth->state->runsc,
             .reason = &exec.reason,
             .time_limit = time_limit,
+            .takes_spare_place = !birth->bound,
             .relay = {
                 .terminal = plan->terminal,
                 .own = &exec.output,
                 .own_limit = output_limit,
                 .shared = &sandbox->exec_output,
                 .shared_limit = sandbox->output_total,
+                .allowance = SMALLER(ALLOWANCE_MAX, sandbox->output / ALLOWANCE_SHARE),
             },
         },
+        .plan = plan,
         .task = RUNSC_NO_TASK,
+        .started = clock_boot_usec(),
     };
-    struct monitor *monitor = &exec.monitor;
     struct error err;
-    uint64_t started = clock_boot_usec();
-    if (birth_complete(birth, monitor, set_up(&exec, birth, plan, &err), NULL, &err) < 0)
-        return EXIT_FAILURE;
-
-    int status = monitor_run(monitor);
-    /* So that a cut `tar` or `cat` never passes for whole. */
-    if (status == 0 && (monitor->relay.cut || exec.output.lost > 0))
-        status = EXIT_CUT;
-    struct json *fields = json_new(birth->state->arena, JSON_OBJECT);
-    json_add_string(fields, "exec", name);
-    describe_ending(fields, exec.reason, status, started, &exec.output);
-    record_event(birth->state, "exec_end", fields);
-    monitor_tell_sandbox(monitor, "detach");
-    /* For a creator that is still listening. */
-    message_send(birth->creator, fields, NULL);
-    return status;
+    birth_complete(birth, &exec.monitor, NULL, set_up(&exec.monitor, birth, &err), NULL, &err);
 }

@@ -173,9 +173,22 @@ static int set_up(struct member *member, const struct birth *birth, struct bundl
     return r < 0 ? r : server_listen(&member->server, err);
 }
 
-int monitor_member(const struct birth *birth, struct bundle *bundle)
+static int live(struct monitor *monitor, UNUSED const struct birth *birth)
 {
-    static const struct monitor_kind kind = { monitor_signal_container, kill_member, on_reaped };
+    const struct member *member = (struct member *)monitor;
+    monitor_announce_changes(monitor, member->plan->changes);
+    monitor_tell_sandbox(monitor, "pod_notices");
+
+    int status = monitor_run(monitor);
+    copy_termination_log(member);
+    record_stop(monitor->state, status, NULL);
+    return status;
+}
+
+void monitor_member(const struct birth *birth, struct bundle *bundle)
+{
+    static const struct monitor_kind kind = { monitor_signal_container, kill_member, on_reaped,
+                                              NULL, live };
     struct member member = {
         .monitor = birth_container_monitor(birth, &kind, &bundle->plan),
         .plan = &bundle->plan,
@@ -184,15 +197,7 @@ int monitor_member(const struct birth *birth, struct bundle *bundle)
         .message_source = -1,
         .message_target = -1,
     };
-    struct monitor *monitor = &member.monitor;
     struct error err;
-    if (birth_complete(birth, monitor, set_up(&member, birth, bundle, &err), NULL, &err) < 0)
-        return EXIT_FAILURE;
-    monitor_announce_changes(monitor, member.plan->changes);
-    monitor_tell_sandbox(monitor, "pod_notices");
-
-    int status = monitor_run(monitor);
-    copy_termination_log(&member);
-    record_stop(birth->state, status, NULL);
-    return status;
+    birth_complete(birth, &member.monitor, member.plan, set_up(&member, birth, bundle, &err), NULL,
+                   &err);
 }

@@ -199,6 +199,8 @@ static int read_sandbox_link(struct monitor *monitor)
     int r = message_receive(&arena, monitor->sandbox_link, &message, NULL);
     if (r == 0 && json_get_string(message, "notice"))
         monitor_notice(monitor, "%s", json_get_string(message, "notice"));
+    if (r == 0 && json_get_string(message, "evicted") && !monitor->finishing)
+        monitor_stop(monitor, REASON_TIMEOUT, json_get_string(message, "evicted"));
     return r;
 }
 
@@ -221,10 +223,11 @@ int monitor_attach(struct monitor *monitor, struct error *err)
     struct json *request = control_request(&arena, "attach");
     json_add_string(request, "member", monitor->runsc.member);
     json_add_string(request, "exec", monitor->exec);
+    json_add_bool(request, "spare", monitor->takes_spare_place);
     int r = monitor->sandbox_link = control_open(monitor->sandbox, request, NULL, err);
     if (r < 0)
         return r;
-    monitor->runsc.monitor = state_open_monitor(monitor->sandbox);
+    monitor->runsc.monitor = state_open_stage(monitor->sandbox);
     if (monitor->runsc.monitor < 0)
         return fail(err, -ESRCH, NOT_RUNNING);
     r = fd_set_nonblocking(monitor->sandbox_link);
@@ -274,6 +277,7 @@ void monitor_finish(struct monitor *monitor, int status, uint64_t linger)
 {
     if (monitor->finished)
         return;
+    monitor->finishing = true;
     /* What the workload wrote last comes before what we say about its end. */
     if (linger == 0)
         relay_close_soon(&monitor->relay);

@@ -13,6 +13,7 @@ enum {
     SIGNAL_SENDERS_MAX = 8
 };
 
+struct birth;
 struct monitor;
 
 struct monitor_kind {
@@ -21,6 +22,10 @@ struct monitor_kind {
     /* Sees to it that the workload ends, and that monitor_finish follows. */
     void (*kill)(struct monitor *monitor);
     void (*reaped)(struct monitor *monitor, pid_t pid, int status, bool signalled);
+    /* Optional: the part of the set-up that follows entering the view. */
+    int (*begin)(struct monitor *monitor, struct error *err);
+    /* Runs the loop, and returns the status to exit with. */
+    int (*live)(struct monitor *monitor, const struct birth *birth);
 };
 
 struct monitor {
@@ -37,10 +42,11 @@ struct monitor {
     int sandbox_link; /* for the other two kinds: see monitor_attach */
 
     _Atomic uint32_t *reason;
-    uint64_t time_limit;  /* an exec's own, or 0 */
-    const char *why;      /* the cause of REASON_DENIED or REASON_ERROR */
-    bool bound, orphaned; /* see shim/monitor/birth.h */
-    bool finished;
+    uint64_t time_limit;    /* an exec's own, or 0 */
+    bool takes_spare_place; /* see server_attach */
+    const char *why;        /* the cause, where the reason does not say it all */
+    bool bound, orphaned;   /* see shim/monitor/birth.h */
+    bool finishing, finished;
     int status;
 
     pid_t senders[SIGNAL_SENDERS_MAX];

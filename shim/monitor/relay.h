@@ -14,6 +14,7 @@ struct relay {
     /* Output must fit both: this workload's limit, and one that it shares with others. The two
      * accounts are the same for a container that is alone. */
     uint64_t own_limit, shared_limit;
+    uint64_t allowance; /* so much of its own passes even if the shared limit is reached */
     struct output_account *own, *shared;
     bool cut, cut_reported;
 

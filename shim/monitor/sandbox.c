@@ -229,32 +229,36 @@ static void see_off(void)
         continue;
 }
 
-int monitor_sandbox(const struct birth *birth, struct bundle *bundle)
+static int live(struct monitor *monitor, const struct birth *birth)
 {
-    static const struct monitor_kind kind = { monitor_signal_container, kill_sandbox, on_reaped };
-    const struct state *state = birth->state;
+    struct sandbox *sandbox = (struct sandbox *)monitor;
+    boot_prepare_network(sandbox);
+    monitor_announce_changes(monitor, sandbox->plan->changes);
+
+    int status = monitor_run(monitor);
+    json_add_string(sandbox->totals, "detail", monitor->why);
+    record_stop(monitor->state, status, sandbox->totals);
+    if (birth->parked) {
+        tenant_report_end(monitor, birth->creator);
+        see_off();
+    }
+    if (monitor->orphaned && monitor->bound)
+        container_discard_own(monitor->state);
+    return status;
+}
+
+void monitor_sandbox(const struct birth *birth, struct bundle *bundle)
+{
+    static const struct monitor_kind kind = { monitor_signal_container, kill_sandbox, on_reaped,
+                                              NULL, live };
     struct sandbox sandbox = {
         .monitor = birth_container_monitor(birth, &kind, &bundle->plan),
         .plan = &bundle->plan,
         .server = { &sandbox.monitor, handlers, on_lost },
         .parked = birth->parked,
         .boot = RUNSC_NO_TASK,
-        .totals = json_new(state->arena, JSON_OBJECT),
+        .totals = json_new(birth->state->arena, JSON_OBJECT),
     };
-    struct monitor *monitor = &sandbox.monitor;
-    monitor->untaken = birth->parked;
-    if (boot_begin(&sandbox, birth, bundle) < 0)
-        return EXIT_FAILURE;
-    monitor_announce_changes(monitor, sandbox.plan->changes);
-
-    int status = monitor_run(monitor);
-    json_add_string(sandbox.totals, "detail", monitor->why);
-    record_stop(state, status, sandbox.totals);
-    if (birth->parked) {
-        tenant_report_end(monitor, birth->creator);
-        see_off();
-    }
-    if (monitor->orphaned && monitor->bound)
-        container_discard_own(state);
-    return status;
+    sandbox.monitor.untaken = birth->parked;
+    boot_begin(&sandbox, birth, bundle);
 }

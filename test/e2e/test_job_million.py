@@ -31,8 +31,7 @@ def waiting_job(name, script, results, audit):
     with Caller(profile=name).popen("job", *flags, "sh", "-c", f"cat; {script}", stdin=-1) as job:
         try:
             job_id = audit.wait("start")["id"]
-            stage = f"/proc/{Caller().json('state', job_id)['pid']}/root/run/runmoat/stage"
-            yield job, f"{stage}/containers/{job_id}/rootfs/workspace/out"
+            yield job, f"/proc/{Caller().json('state', job_id)['pid']}/root/workspace/out"
         finally:
             job.kill()
 

@@ -108,7 +108,11 @@ def test_a_monitor_that_is_stuck_in_the_kernel_stops_no_clock(bundle, audit):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
         assert caller.stdout.readline() == b"y\n"
         with locked(caller.stdout):
-            wait_for(lambda: status_field(box.pid, "State") == "D", "the monitor to be stuck")
+            threads = os.listdir(f"/proc/{box.pid}/task")
+        wait_for(
+            lambda: any(status_field(thread, "State") == "D" for thread in threads),
+            "the monitor to be stuck",
+        )
             assert gvisor_runs()
             wait_for(lambda: not gvisor_runs(), "gVisor to be killed")
             assert status_field(box.pid, "State") == "D"
