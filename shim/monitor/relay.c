@@ -25,7 +25,11 @@ static size_t admit(void *context, size_t size)
 {
     struct relay *relay = context;
     uint64_t own_left = relay->own_limit - SMALLER(relay->own_limit, relay->own->kept);
-    uint64_t taken = draw(relay->shared, relay->shared_limit, SMALLER(size, own_left));
+    uint64_t wanted = SMALLER(size, own_left);
+    uint64_t assured =
+        SMALLER(wanted, relay->allowance - SMALLER(relay->allowance, relay->own->kept));
+    relay->shared->kept += assured;
+    uint64_t taken = assured + draw(relay->shared, relay->shared_limit, wanted - assured);
     relay->shared->dropped += size - taken;
     if (relay->own != relay->shared) {
         relay->own->kept += taken;

@@ -4,9 +4,19 @@
 #include <signal.h>
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "shim/control.h"
+
+/* An exec keeps a spare place for the longer time, or for the shorter if a new one needs it. */
+#define SPARE_MOST_USEC (10 * USEC_PER_SEC)
+#define SPARE_LEAST_USEC USEC_PER_SEC
+
+enum {
+    SPARE_PLACES = 8
+};
 
 static int handle_signal(const struct request *request, struct error *err)
 {
@@ -42,6 +52,73 @@ static const char *keep_name(const struct request *request, const char *key)
     return name ? arena_strdup(&request->peer->arena, name) : NULL;
 }
 
+struct places {
+    uint64_t ordinary, spare;
+    struct peer *waiting; /* the one that has been in a spare place for longest */
+};
+
+static struct places count_places(const struct server *server)
+{
+    struct places places = { 0 };
+    for (struct peer *peer = server->peers; peer; peer = peer->next) {
+        if (!peer->attached || !peer->exec)
+            continue;
+        places.ordinary += !peer->spare_since;
+        places.spare += peer->spare_since > 0;
+        if (peer->spare_timer &&
+            (!places.waiting || peer->spare_since <= places.waiting->spare_since))
+            places.waiting = peer;
+    }
+    return places;
+}
+
+static void evict(struct peer *peer)
+{
+    ARENA(arena);
+    struct json *message = json_new(&arena, JSON_OBJECT);
+    json_add_printf(message, "evicted",
+                    "ended this exec: %" PRIu64 " others were running already, and past that only "
+                    "short ones fit (an operator can raise limits.execs)",
+                    peer->server->monitor->profile->limits.execs);
+    message_send(peer->socket, message, NULL);
+    peer->spare_timer = sd_event_source_disable_unref(peer->spare_timer);
+}
+
+static int on_spare_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    evict(context);
+    return 0;
+}
+
+/* One that is being evicted keeps its place until it has gone, so at most twice SPARE_PLACES run.
+ */
+static bool take_spare_place(struct peer *peer, const struct places *places)
+{
+    uint64_t now = clock_boot_usec();
+    if (places->spare >= SPARE_PLACES) {
+        if (places->spare >= 2 * (uint64_t)SPARE_PLACES || !places->waiting ||
+            now < places->waiting->spare_since + SPARE_LEAST_USEC)
+            return false;
+        evict(places->waiting);
+    }
+    if (sd_event_add_time(peer->server->monitor->event, &peer->spare_timer, CLOCK_BOOTTIME,
+                          now + SPARE_MOST_USEC, 0, on_spare_timeout, peer) < 0)
+        return false;
+    peer->spare_since = now;
+    return true;
+}
+
+static void leave_place(struct peer *peer)
+{
+    peer->attached = false;
+    peer->spare_timer = sd_event_source_disable_unref(peer->spare_timer);
+    struct places places = count_places(peer->server);
+    if (places.waiting && places.ordinary < peer->server->monitor->profile->limits.execs) {
+        places.waiting->spare_timer = sd_event_source_disable_unref(places.waiting->spare_timer);
+        places.waiting->spare_since = 0;
+    }
+}
+
 int server_attach(const struct request *request, struct error *err)
 {
     struct peer *peer = request->peer;
@@ -49,13 +126,13 @@ int server_attach(const struct request *request, struct error *err)
     if (monitor->finished || monitor->state->ledger->status <= STATUS_CREATED || peer->attached)
         return fail(err, -ESRCH, NOT_RUNNING);
 
-    uint64_t execs = 0, limit = monitor->profile->limits.execs;
-    for (const struct peer *other = peer->server->peers; other; other = other->next)
-        execs += other->attached && other->exec;
-    if (json_get(request->message, "exec") && execs >= limit)
+    struct places places = count_places(peer->server);
+    uint64_t limit = monitor->profile->limits.execs;
+    if (json_get(request->message, "exec") && places.ordinary >= limit &&
+        !(limit > 0 && json_get_bool(request->message, "spare") && take_spare_place(peer, &places)))
         return fail(err, -EAGAIN,
                     "%" PRIu64 " execs are running already (an operator can raise limits.execs)",
-                    limit);
+                    places.ordinary + places.spare);
     peer->attached = true;
     peer->member = keep_name(request, "member");
     peer->exec = keep_name(request, "exec");
@@ -64,7 +141,7 @@ int server_attach(const struct request *request, struct error *err)
 
 int server_detach(const struct request *request, UNUSED struct error *err)
 {
-    request->peer->attached = false;
+    leave_place(request->peer);
     return 0;
 }
 
@@ -95,6 +172,7 @@ static void drop(struct peer *peer)
     fd_close(&peer->socket);
     if (peer->attached)
         server->on_lost(server->monitor, peer);
+    leave_place(peer);
     arena_free(&peer->arena);
     free(peer);
 }

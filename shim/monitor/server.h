@@ -15,7 +15,10 @@ struct peer {
     bool attached;
     const char *member, *exec;
     struct arena arena; /* holds those two */
-    bool watching;      /* see shim/monitor/tenant.h */
+    /* For an exec in a spare place: since when, and the timer that ends it. */
+    uint64_t spare_since;
+    sd_event_source *spare_timer;
+    bool watching; /* see shim/monitor/tenant.h */
 };
 
 struct request {
@@ -41,7 +44,9 @@ struct server {
 /* Serves `handlers`, and the requests that every container takes: "signal" and "resumed". */
 MUST_CHECK int server_listen(struct server *server, struct error *err);
 
-/* Handlers for "attach" and "detach". */
+/* Handlers for "attach" and "detach". An engine's probe is an exec like any other, and must not
+ * fail because limits.execs is full. So an exec that says "spare" may then take one of a few spare
+ * places, for a short while or until an ordinary place comes free. */
 int server_attach(const struct request *request, struct error *err);
 int server_detach(const struct request *request, struct error *err);
 

@@ -66,6 +66,11 @@ int verdict_reach(struct monitor *monitor, int status)
     const struct ledger *limits = monitor->sandbox->ledger;
     switch ((enum reason) * monitor->reason) {
     case REASON_TIMEOUT:
+        if (monitor->why) {
+            monitor_notice(monitor, "%s", monitor->why);
+            record_limit(monitor, "execs", format_count(monitor->profile->limits.execs).text);
+            return EXIT_TIMEOUT;
+        }
         report_limit(
             monitor, "time limit", "time",
             format_duration(own_cause && monitor->exec ? monitor->time_limit : limits->time).text,

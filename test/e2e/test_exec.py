@@ -57,7 +57,7 @@ def test_a_cut_exec_never_passes_for_whole(container):
 
 def test_execs_share_a_larger_total(container):
     sizes = [len(container.exec("seq", "9999").stdout) for _ in range(4)]
-    assert sizes == [4096, 4096, 2048, 0]
+    assert sizes == [4096, 4096, 2048, 4096 // 16]
 
 
 def test_the_clock_ends_an_exec_and_tells_it_why(docker):
