@@ -101,6 +101,10 @@ def test_output_that_nobody_takes_is_counted(bundle, audit, reader):
     assert counts["kept"] == taken + counts["lost"]
 
 
+def is_stuck(pid):
+    return any(status_field(thread, "State") == "D" for thread in os.listdir(f"/proc/{pid}/task"))
+
+
 def test_a_monitor_that_is_stuck_in_the_kernel_stops_no_clock(bundle, audit):
     script = "while :; do echo y; sleep 0.1; done"
     box = bundle("sh", "-c", script, profile={"limits": {"time": "8s"}})
@@ -108,14 +112,10 @@ def test_a_monitor_that_is_stuck_in_the_kernel_stops_no_clock(bundle, audit):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
         assert caller.stdout.readline() == b"y\n"
         with locked(caller.stdout):
-            threads = os.listdir(f"/proc/{box.pid}/task")
-        wait_for(
-            lambda: any(status_field(thread, "State") == "D" for thread in threads),
-            "the monitor to be stuck",
-        )
+            wait_for(lambda: is_stuck(box.pid), "the monitor to be stuck")
             assert gvisor_runs()
             wait_for(lambda: not gvisor_runs(), "gVisor to be killed")
-            assert status_field(box.pid, "State") == "D"
+            assert is_stuck(box.pid)
         assert caller.wait(60) == 124
     assert audit.wait("end", id=box.id)["reason"] == "timeout"
 
