@@ -63,11 +63,14 @@ subdir('base')
 subdir('profiles')
 subdir('oci')
 subdir('hooks')
-subdir('hooks/gateway')
+subdir('cli')
+subdir('gateway')
 subdir('shim')
+subdir('jobs')
+subdir('admin')
 
 # Side by side, since an uninstalled runmoat looks for its helpers next to itself.
-runmoat = executable('runmoat', 'shim/main.c', dependencies: shim, install: true)
+runmoat = executable('runmoat', 'shim/main.c', dependencies: [shim, job_pool, admin], install: true)
 # These run in any image, so they are static, which the sanitizers cannot be.
 in_any_image = {
     'include_directories': top,
@@ -79,16 +82,16 @@ in_any_image = {
 }
 executable(
     'runmoat-launcher',
-    'shim/launcher/await.c',
-    'shim/launcher/end.c',
-    'shim/launcher/init.c',
-    'shim/launcher/job.c',
-    'shim/launcher/main.c',
+    'guest/launcher/await.c',
+    'guest/launcher/end.c',
+    'guest/launcher/init.c',
+    'guest/launcher/job.c',
+    'guest/launcher/main.c',
     kwargs: in_any_image,
 )
 executable(
     'runmoat-probe',
-    probe_main,
+    'guest/probe/main.c',
     kwargs: in_any_image,
 )
 executable(
@@ -107,20 +110,19 @@ executable(
 )
 executable(
     'runmoat-collect',
-    'shim/job/helpers/collect_main.c',
-    dependencies: job_helpers,
+    'jobs/collect/main.c',
+    dependencies: [job_collect, confine],
     install: true,
     install_dir: libexecdir,
 )
 executable(
     'runmoat-unpack',
-    'shim/job/helpers/unpack_main.c',
-    dependencies: [job_helpers, unpacker],
+    'jobs/unpack/main.c',
+    dependencies: [job_unpack, confine],
     install: true,
     install_dir: libexecdir,
 )
 
-subdir('man')
 subdir('share')
 
 if get_option('tests')

@@ -20,3 +20,9 @@ base = declare_dependency(
     include_directories: top,
     dependencies: yajl,
 )
+
+confine_needs = [base, libcap, libseccomp]
+confine = declare_dependency(
+    link_with: static_library('confine', 'confine.c', dependencies: confine_needs),
+    dependencies: confine_needs,
+)

@@ -1,3 +1,5 @@
+subdir('man')
+
 datadir = get_option('datadir')
 unitdir = 'lib/systemd/system'
 # logrotate does not look in /usr/local/etc.
@@ -22,9 +24,9 @@ custom_target(
 # Each is written for /usr/bin, and works as it is from there.
 foreach source, target : {
     'logrotate.conf': [etcdir / 'logrotate.d', 'runmoat'],
-    '../systemd/runmoat-metrics.service': [unitdir, 'runmoat-metrics.service'],
-    '../systemd/runmoat-metrics.timer': [unitdir, 'runmoat-metrics.timer'],
-    '../systemd/runmoat-pool@.service': [unitdir, 'runmoat-pool@.service'],
+    'systemd/runmoat-metrics.service': [unitdir, 'runmoat-metrics.service'],
+    'systemd/runmoat-metrics.timer': [unitdir, 'runmoat-metrics.timer'],
+    'systemd/runmoat-pool@.service': [unitdir, 'runmoat-pool@.service'],
 }
     configure_file(
         input: source,

@@ -1,8 +1,8 @@
 /* Reads a bundle and runs the rewriter on it, with facts from the real host. Changes nothing. */
 #pragma once
 
+#include "cli/invocation.h"
 #include "oci/rewrite.h"
-#include "shim/invocation.h"
 
 /* Exists only as a mount point. Each sandbox has a filesystem of its own there, in its own mount
  * namespace, with a directory for each container. */

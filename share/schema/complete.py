@@ -1,7 +1,7 @@
 """Usage: complete.py TABLES SHAPES KEYS DEFAULTS
 
 Prints the JSON Schema of a profile. The program TABLES gives the keys, types and bounds. SHAPES
-describes the keys whose reader is a function of its own, and KEYS is man/keys.py's output.
+describes the keys whose reader is a function of its own, and KEYS is ../man/keys.py's output.
 """
 
 import json

@@ -1,8 +1,8 @@
-/* The creator's side of shim/monitor/birth.h. */
+/* The creator's side of shim/monitor/handshake.h. */
 #pragma once
 
 #include "shim/container/container.h"
-#include "shim/monitor/birth.h"
+#include "shim/monitor/handshake.h"
 
 /* Like fork: returns 0 in the monitor, with `birth` completed from `streams`. */
 MUST_CHECK pid_t child_fork(struct birth *birth, const struct streams *streams, bool as_init,

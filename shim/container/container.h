@@ -26,7 +26,7 @@ struct creation {
     const char *pid_file; /* or NULL */
     bool bound;           /* destroy it if this process goes away */
     bool exclusive_files; /* the host will not touch its files while it runs, which is faster */
-    /* How long it may wait to be taken, as in shim/monitor/tenant.h. 0 for a container. */
+    /* How long it may wait to be taken, as in shim/monitor/parked.h. 0 for a container. */
     uint64_t parked;
 };
 

@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "shim/container/child.h"
 #include "shim/control.h"
-#include "shim/monitor/sweep.h"
+#include "shim/monitor/end_process.h"
 #include "shim/record.h"
 #include "shim/stage.h"
 

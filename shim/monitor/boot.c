@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "hooks/mount.h"
 #include "hooks/namespace.h"
-#include "shim/monitor/guard.h"
+#include "shim/monitor/limits.h"
 #include "shim/monitor/terminal.h"
 #include "shim/stage.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "hooks/network/network.h"
-#include "shim/monitor/birth.h"
+#include "shim/monitor/handshake.h"
 #include "shim/monitor/server.h"
 
 struct sandbox {

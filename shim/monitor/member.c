@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "hooks/namespace.h"
-#include "shim/monitor/birth.h"
+#include "shim/monitor/handshake.h"
 #include "shim/monitor/server.h"
 #include "shim/monitor/terminal.h"
 #include "shim/record.h"

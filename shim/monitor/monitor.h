@@ -45,13 +45,13 @@ struct monitor {
     uint64_t time_limit;    /* an exec's own, or 0 */
     bool takes_spare_place; /* see server_attach */
     const char *why;        /* the cause, where the reason does not say it all */
-    bool bound, orphaned;   /* see shim/monitor/birth.h */
+    bool bound, orphaned;   /* see shim/monitor/handshake.h */
     bool finishing, finished;
     int status;
 
     pid_t senders[SIGNAL_SENDERS_MAX];
     uint32_t held_signals; /* sent while it was paused */
-    bool untaken;          /* see shim/monitor/tenant.h */
+    bool untaken;          /* see shim/monitor/parked.h */
 };
 
 /* SIGCHLD, and the signals that a monitor passes on. */

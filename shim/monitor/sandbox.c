@@ -10,9 +10,9 @@
 #include "shim/container/container.h"
 #include "shim/control.h"
 #include "shim/monitor/boot.h"
-#include "shim/monitor/guard.h"
-#include "shim/monitor/sweep.h"
-#include "shim/monitor/tenant.h"
+#include "shim/monitor/end_process.h"
+#include "shim/monitor/limits.h"
+#include "shim/monitor/parked.h"
 #include "shim/record.h"
 #include "shim/stage.h"
 

@@ -18,7 +18,7 @@ struct peer {
     /* For an exec in a spare place: since when, and the timer that ends it. */
     uint64_t spare_since;
     sd_event_source *spare_timer;
-    bool watching; /* see shim/monitor/tenant.h */
+    bool watching; /* see shim/monitor/parked.h */
 };
 
 struct request {

@@ -2,8 +2,8 @@
  * errno with `err` set. */
 #pragma once
 
-#include "shim/invocation.h"
-#include "shim/options.h"
+#include "cli/invocation.h"
+#include "cli/options.h"
 
 typedef int verb_function(const struct invocation *call, char **args, struct error *err);
 

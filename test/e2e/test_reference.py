@@ -77,7 +77,7 @@ def test_the_schema_has_every_key_that_the_loader_has(schema, tmp_path):
 
 @pytest.mark.parametrize("page", ["runmoat.1", "runmoat-profile.5"])
 def test_man_pages_render(page):
-    result = run("man", "--warnings", "--local-file", BUILD / "man" / page)
+    result = run("man", "--warnings", "--local-file", BUILD / "share/man" / page)
     assert (result.returncode, result.stderr) == (0, "")
     terms = [*verbs(), "--audit-log"] if page == "runmoat.1" else ["limits.memory", "env.keep"]
     assert not [

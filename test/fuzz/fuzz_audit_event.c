@@ -1,9 +1,9 @@
 /* Any line is shown as one printable line, is counted, and suggests only rules that load. */
+#include "admin/log/show.h"
+#include "admin/log/suggest.h"
+#include "admin/metrics/tally.h"
 #include "base/text.h"
 #include "profiles/profile.h"
-#include "shim/operate/log/show.h"
-#include "shim/operate/log/suggest.h"
-#include "shim/operate/metrics/tally.h"
 #include "test/fuzz/fuzz.h"
 
 static void require_one_line(void (*show)(const struct event *, struct buffer *),

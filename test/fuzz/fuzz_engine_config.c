@@ -1,7 +1,7 @@
 /* Whatever an engine's reader takes, an entry can be added and removed again without touching the
  * others, and uninstall then knows the file for the original. */
+#include "admin/engines/engine.h"
 #include "base/text.h"
-#include "shim/operate/engines/engine.h"
 #include "test/fuzz/fuzz.h"
 
 static void require_entries(const struct engine_type *engine, const struct buffer *text,

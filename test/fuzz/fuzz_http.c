@@ -2,8 +2,8 @@
  * canonical path is stable, and a masked stream holds no secret. */
 #include <string.h>
 
-#include "hooks/gateway/brokers/mask.h"
-#include "hooks/gateway/http.h"
+#include "gateway/brokers/mask.h"
+#include "gateway/http.h"
 #include "profiles/url_path.h"
 #include "test/fuzz/fuzz.h"
 

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "jobs/client/capture.h"
+#include "jobs/protocol/order.h"
 #include "profiles/file_type.h"
-#include "shim/job/capture.h"
-#include "shim/job/order.h"
 #include "shim/monitor/stream.h"
 #include "test/fuzz/fuzz.h"
 

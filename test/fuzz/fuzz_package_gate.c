@@ -2,8 +2,8 @@
  */
 #include <string.h>
 
-#include "hooks/gateway/brokers/index_page.h"
-#include "hooks/gateway/brokers/requirements.h"
+#include "gateway/brokers/index_page.h"
+#include "gateway/brokers/requirements.h"
 #include "test/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,7 +1,7 @@
 /* A rejected packet gives a destination that can be printed and read back. */
 #include <string.h>
 
-#include "hooks/gateway/packet.h"
+#include "gateway/packet.h"
 #include "test/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cli/options.h"
 #include "hooks/cgroup/cgroup.h"
-#include "shim/options.h"
 #include "shim/runsc/runsc.h"
 #include "test/fuzz/fuzz.h"
 

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "hooks/gateway/tls_hello.h"
+#include "gateway/tls_hello.h"
 #include "test/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -14,7 +14,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "shim/job/helpers/unpack.h"
+#include "jobs/unpack/unpack.h"
 #include "test/fuzz/fuzz.h"
 
 #define ROOM MIB

@@ -68,7 +68,7 @@ class Guest:
         self.put(
             *(REPO / "test" / name for name in ("e2e", "lab", "pytest.ini")), into="/opt/lab/test"
         )
-        self.put(REPO / "systemd", into="/opt/lab")
+        self.put(REPO / "share/systemd", into="/opt/lab/share")
         script = """
             trap 'rm -rf /opt/lab /usr/local/bin/* /etc/runmoat/profiles/test?.json' EXIT
             ln -s /usr/bin/runsc /usr/local/bin/bare-runsc

@@ -1,7 +1,7 @@
 #include "test/unit/unit.h"
 
+#include "admin/metrics/tally.h"
 #include "base/units.h"
-#include "shim/operate/metrics/tally.h"
 
 #define HEAD "{\"version\":1,\"time\":\"1970-01-01T01:00:00.000000Z\",\"id\":\"a\","
 

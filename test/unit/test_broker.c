@@ -1,8 +1,8 @@
 #include "test/unit/network_profile.h"
 
-#include "hooks/gateway/brokers/index_page.h"
-#include "hooks/gateway/brokers/mask.h"
-#include "hooks/gateway/brokers/requirements.h"
+#include "gateway/brokers/index_page.h"
+#include "gateway/brokers/mask.h"
+#include "gateway/brokers/requirements.h"
 #include "profiles/url_path.h"
 
 #define HASH "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"

@@ -9,8 +9,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/process.h"
-#include "shim/job/helpers/collect.h"
-#include "shim/job/wire.h"
+#include "jobs/collect/collect.h"
+#include "jobs/protocol/wire.h"
 
 #define POLICY                                                                      \
     "{\"file_size\": 9, \"total_size\": 9, \"files\": 3, \"depth\": 1, \"types\": " \

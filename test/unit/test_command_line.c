@@ -1,6 +1,6 @@
 #include "test/unit/unit.h"
 
-#include "shim/options.h"
+#include "cli/options.h"
 #include "shim/runsc/runsc.h"
 #include "shim/state.h"
 

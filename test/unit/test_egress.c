@@ -1,6 +1,6 @@
 #include "test/unit/network_profile.h"
 
-#include "hooks/gateway/search.h"
+#include "gateway/search.h"
 
 static const struct network_policy *const policy = &profile.network;
 

@@ -1,6 +1,6 @@
 #include "test/unit/unit.h"
 
-#include "hooks/gateway/http.h"
+#include "gateway/http.h"
 
 #define POST(headers) "POST / HTTP/1.1\r\nHost: a\r\n" headers "\r\n"
 

@@ -1,9 +1,9 @@
 /* The pure parts of a job: file types and names, captured text, and orders. */
 #include "test/unit/unit.h"
 
+#include "jobs/client/capture.h"
+#include "jobs/protocol/order.h"
 #include "profiles/file_type.h"
-#include "shim/job/capture.h"
-#include "shim/job/order.h"
 
 #define BYTES(literal)                                  \
     {                                                   \

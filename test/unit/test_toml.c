@@ -1,6 +1,6 @@
 #include "test/unit/unit.h"
 
-#include "shim/operate/engines/toml.h"
+#include "admin/engines/toml.h"
 
 static const struct toml_item *parse(struct arena *arena, const char *text)
 {

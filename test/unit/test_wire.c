@@ -3,9 +3,9 @@
 
 #include <errno.h>
 
-#include "hooks/gateway/dns.h"
-#include "hooks/gateway/packet.h"
-#include "hooks/gateway/tls_hello.h"
+#include "gateway/dns.h"
+#include "gateway/packet.h"
+#include "gateway/tls_hello.h"
 
 #define BYTES(literal) span_of(literal, sizeof(literal) - 1)
 #define QUERY(rest) BYTES("\x12\x34\1\0\0\1\0\0\0\0\0\0" rest)

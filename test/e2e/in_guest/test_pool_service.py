@@ -14,7 +14,7 @@ def scopes():
 
 
 def test_the_unit_serves_a_user_and_each_sandbox_is_a_scope(tmp_path):
-    unit = (REPO / "systemd/runmoat-pool@.service").read_text()
+    unit = (REPO / "share/systemd/runmoat-pool@.service").read_text()
     unit = unit.replace("/usr/bin/runmoat", str(RUNMOAT)).replace("/etc/runmoat", str(tmp_path))
     (tmp_path / "runmoat-pool@.service").write_text(unit)
     (tmp_path / "pool-default.env").write_text(f'POOL_FLAGS="--size 1 --rootfs {BUSYBOX_ROOT}"\n')

@@ -1,0 +1,30 @@
+admin_needs = [shim, libmd, dependency('zlib')]
+admin_sources = files(
+    'doctor/entries.c',
+    'doctor/host.c',
+    'doctor/probe.c',
+    'doctor/profiles.c',
+    'doctor/promises.c',
+    'doctor/report.c',
+    'engines/config_file.c',
+    'engines/containerd.c',
+    'engines/docker.c',
+    'engines/engine.c',
+    'engines/toml.c',
+    'log/event.c',
+    'log/files.c',
+    'log/reader.c',
+    'log/show.c',
+    'log/suggest.c',
+    'metrics/running.c',
+    'metrics/series.c',
+    'metrics/tally.c',
+    'verbs/audit.c',
+    'verbs/doctor.c',
+    'verbs/install.c',
+    'verbs/metrics.c',
+)
+admin = declare_dependency(
+    link_with: static_library('admin', admin_sources, dependencies: admin_needs),
+    dependencies: admin_needs,
+)

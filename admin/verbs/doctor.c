@@ -1,0 +1,90 @@
+/* Checks the host, the profiles and each engine's entries, and runs a probe through those. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "admin/doctor/doctor.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "shim/verbs/verbs.h"
+
+enum {
+    DOCTOR_VERSION = 1
+};
+
+struct scope {
+    const struct engine_type *engine; /* NULL means both */
+    const char *config, *profile;
+    bool no_probe;
+};
+
+static void report_no_entry(struct doctor *doctor, const struct scope *scope)
+{
+    const char *engine = scope->engine                               ? scope->engine->name
+                         : program_find(doctor->arena, "dockerd")    ? "docker"
+                         : program_find(doctor->arena, "containerd") ? "containerd"
+                                                                     : NULL;
+    const char *fix =
+        arena_printf(doctor->arena, "runmoat install %s%s%s", engine ?: "docker|containerd",
+                     scope->profile ? " --profile " : "", scope->profile ?: "");
+    doctor->subject = "engines";
+    if (engine)
+        doctor_report(doctor, FAILED, "entry", fix, "%s has no runtime for runmoat%s%s", engine,
+                      scope->profile ? "'s profile " : "", scope->profile ?: "");
+    else
+        doctor_report(doctor, WARNING, "entry", fix,
+                      "neither Docker nor containerd is installed, so no probe ran");
+}
+
+static void check_engines(struct doctor *doctor, const struct scope *scope)
+{
+    static const struct engine_type *const engines[] = { &docker_engine, &containerd_engine };
+    bool any = false;
+    for (size_t i = 0; i < LENGTH(engines); i++)
+        if (!scope->engine || scope->engine == engines[i])
+            any |= check_engine(doctor, engines[i], scope->config ?: engines[i]->path,
+                                scope->profile, !scope->no_probe && geteuid() == 0) != 0;
+    if (!any)
+        report_no_entry(doctor, scope);
+}
+
+static int conclude(const struct doctor *doctor, struct error *err)
+{
+    const unsigned *counts = doctor->counts;
+    if (!doctor->quiet) {
+        printf("\n%u passed, %u warned, %u failed.\n", counts[PASSED], counts[WARNING],
+               counts[FAILED]);
+        return counts[FAILED] > 0;
+    }
+    struct json *result = json_new(doctor->arena, JSON_OBJECT);
+    json_add_uint(result, "version", DOCTOR_VERSION);
+    json_add_bool(result, "ok", counts[FAILED] == 0);
+    json_add_copy(result, "checks", doctor->findings);
+    int r = json_print(result, err);
+    return r < 0 ? r : counts[FAILED] > 0;
+}
+
+int verb_doctor(const struct invocation *call, char **args, struct error *err)
+{
+    struct doctor doctor = { call, call->arena, json_new(call->arena, JSON_ARRAY) };
+    struct scope scope = { .profile = text_is(call->profile, "default") ? NULL : call->profile };
+    const struct option_spec flags[] = {
+        { "profile", .value = &scope.profile },
+        { "config", .value = &scope.config },
+        { "no-probe", .flag = &scope.no_probe },
+        { "json", .flag = &doctor.quiet },
+        { 0 },
+    };
+    int r = options_parse_all(flags, args, 0, 1, err);
+    if (r < 0)
+        return r;
+    scope.engine = engine_find(args[0]);
+    if (args[0] && !scope.engine)
+        return fail(err, USAGE_ERROR, "unknown engine \"%s\"", args[0]);
+    if (scope.config && !scope.engine)
+        return fail(err, USAGE_ERROR, "--config needs the engine's name");
+
+    check_host(&doctor);
+    check_profiles(&doctor);
+    check_engines(&doctor, &scope);
+    return conclude(&doctor, err);
+}

@@ -1,0 +1,86 @@
+#include "base/confine.h"
+
+#include <grp.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/units.h"
+
+#define MEMORY_MAX (4 * GIB)
+
+enum {
+    NOBODY = 65534
+};
+
+static const char *const common_syscalls[] = {
+    "brk",       "close",   "exit_group", "fcntl", "fstat",   "futex",  "getdents64",
+    "getrandom", "lseek",   "madvise",    "mmap",  "mremap",  "munmap", "newfstatat",
+    "openat",    "openat2", "read",       "statx", "sysinfo", "write",  NULL,
+};
+
+static int drop_rights(const struct helper *helper, struct error *err)
+{
+    pid_t parent = getppid();
+    if (chroot(".") < 0 || chdir("/") < 0 || prctl(PR_SET_KEEPCAPS, 1) < 0 ||
+        setrlimit(RLIMIT_AS, &(struct rlimit){ MEMORY_MAX, MEMORY_MAX }) < 0 ||
+        setgroups(0, NULL) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 ||
+        setresuid(NOBODY, NOBODY, NOBODY) < 0)
+        return fail_errno(err, "cannot give up root");
+    cap_t kept = cap_init();
+    bool failed = !kept ||
+                  cap_set_flag(kept, CAP_PERMITTED, helper->capability_count, helper->capabilities,
+                               CAP_SET) < 0 ||
+                  cap_set_flag(kept, CAP_EFFECTIVE, helper->capability_count, helper->capabilities,
+                               CAP_SET) < 0 ||
+                  cap_set_proc(kept) < 0;
+    cap_free(kept);
+    if (failed || setuid(0) == 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+        return fail(err, -EPERM, "cannot give up root's capabilities");
+    return 0;
+}
+
+static int allow(scmp_filter_ctx filter, const char *const *names)
+{
+    int r = 0;
+    for (; r >= 0 && *names; names++)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(*names), 0);
+    return r;
+}
+
+/* Among all else, this keeps open_by_handle_at from leading out of the root. */
+static int load_filter(const struct helper *helper, struct error *err)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    int r = filter ? allow(filter, common_syscalls) : -ENOMEM;
+    if (r >= 0)
+        r = allow(filter, helper->syscalls);
+    if (r >= 0)
+        r = seccomp_load(filter);
+    seccomp_release(filter);
+    return r < 0 ? fail_code(err, r, "cannot load the seccomp filter") : 0;
+}
+
+int helper_main(const struct helper *helper, int argc, char **argv)
+{
+    ARENA(arena);
+    struct error err;
+    struct json *arguments = NULL, *answer = json_new(&arena, JSON_OBJECT);
+    int r = argc == 2 ? json_parse(&arena, span_of_text(argv[1]), &arguments, &err)
+                      : fail(&err, -EINVAL, "this program is for runmoat to run");
+    if (r >= 0)
+        r = drop_rights(helper, &err);
+    if (r >= 0)
+        r = load_filter(helper, &err);
+    if (r >= 0)
+        r = helper->work(arguments, answer, &err);
+    if (r >= 0)
+        r = json_print(answer, &err);
+    if (r < 0)
+        fprintf(stderr, "%s\n", err.text);
+    return r < 0;
+}

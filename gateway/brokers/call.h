@@ -1,0 +1,56 @@
+/* One request to a broker. */
+#pragma once
+
+#include "gateway/dial.h"
+#include "gateway/http_stream.h"
+
+struct broker_state {
+    const struct broker *config;
+    struct tls_trust *trust; /* NULL if nothing that it calls uses TLS */
+    struct gate *gate;       /* NULL unless it is a package gate */
+    uint64_t rate_clock;     /* when the calls so far will have been paid for */
+};
+
+struct call {
+    struct gateway *gateway;
+    struct broker_state *broker;
+    struct arena *arena;
+
+    struct stream *inside;
+    struct http_head *request;
+    const char *method, *path; /* the path is canonical */
+    struct span query;         /* with its "?" */
+    const char *rule;
+
+    struct stream outside;
+    struct target target;
+    struct traffic traffic;
+    struct buffer secret; /* empty unless one goes to this upstream */
+
+    unsigned status; /* what the sandbox got, or is to get with `err` */
+    bool answered;   /* a response has begun, so it is too late for another */
+    struct error err;
+};
+
+#define call_refuse(call, http_status, code, ...)                        \
+    ((call)->status = (call)->answered ? (call)->status : (http_status), \
+     fail(&(call)->err, code, __VA_ARGS__))
+
+/* In upstream.c. Each fails with the call's `err` set. */
+
+/* For a wait past limits.silence. `who` is "the upstream", "the sandbox" or the like. */
+MUST_CHECK int call_refuse_silence(struct call *call, const char *who);
+/* Charges the rate, connects, and sends a head of `headers` and the secret. The secret goes only to
+ * the broker's own upstream. */
+MUST_CHECK int upstream_begin(struct call *call, const struct url *url, const char *method,
+                              const char *target, const char *headers);
+MUST_CHECK int upstream_receive_head(struct call *call, struct http_head **ret);
+/* Within `limit`, and the broker's own limit on responses. */
+MUST_CHECK int upstream_receive_body(struct call *call, const struct http_head *head,
+                                     uint64_t limit, http_sink *sink, void *context);
+/* Starts the response to the sandbox, and returns how to write its body. */
+MUST_CHECK int call_answer(struct call *call, const struct http_head *response, const char *headers,
+                           struct http_writer *ret);
+
+/* In forward.c: a call that the broker's rules allow goes to the upstream. */
+MUST_CHECK int call_forward(struct call *call);

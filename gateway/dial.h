@@ -1,0 +1,20 @@
+/* Connects to an allowed destination. The address that is checked is the one that is dialled. */
+#pragma once
+
+#include "gateway/gateway.h"
+#include "gateway/search.h"
+
+struct target {
+    struct endpoint endpoint;     /* if it is an address, that has been allowed already */
+    struct candidates candidates; /* if it is a name */
+    bool is_proxy;
+    struct address_text resolved; /* set to the last address that was considered for a name */
+};
+
+/* For an endpoint that the profile gives as an upstream. */
+void target_of_upstream(const struct gateway *gateway, const struct endpoint *endpoint,
+                        struct target *ret);
+
+/* An error holds no resolved address, since the sandbox may see it. */
+MUST_CHECK int dial(struct gateway *gateway, struct target *target, struct stream *ret,
+                    struct error *err);

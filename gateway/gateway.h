@@ -1,0 +1,44 @@
+/* The gateway: the one way in and out of a sandbox.
+ *
+ * It answers lookups of allowed names with synthetic addresses, so no query leaves. A connection to
+ * such an address tells it the name, which it then resolves, checks and dials itself. It runs as a
+ * user of its own, with no files, and reports to the monitor (hooks/network/control.h). */
+#pragma once
+
+#include "gateway/stream.h"
+#include "hooks/network/resolver_files.h"
+#include "profiles/profile.h"
+
+struct totals {
+    uint64_t lookups, connections, denied, sent, received, unlogged;
+};
+
+struct gateway {
+    struct profile profile; /* only its network and brokers */
+    const struct network_policy *policy;
+    struct resolv_conf resolv_conf;
+    struct totals totals;
+
+    uint64_t send_budget;
+    uint64_t open_connections;
+    struct waiters connection_closed;
+    bool asking;
+
+    /* Each belongs to the file of that name. */
+    struct monitor *monitor;
+    struct names *names;
+    struct report *report;
+    struct resolver *resolver;
+    struct brokers *brokers;
+    const struct broker_service *broker_service;
+};
+
+/* What only the executable with OpenSSL has. */
+struct broker_service {
+    /* Reads its files, before the gateway is confined. */
+    int (*prepare)(struct gateway *gateway, struct arena *arena, struct error *err);
+    void (*serve)(struct gateway *gateway, const struct broker *broker, struct stream *inside);
+};
+
+/* Returns the exit status. `service` may be NULL. */
+int gateway_run(const struct broker_service *service);

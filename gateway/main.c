@@ -1,0 +1,6 @@
+#include "gateway/gateway.h"
+
+int main(void)
+{
+    return gateway_run(NULL);
+}

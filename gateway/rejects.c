@@ -1,0 +1,105 @@
+/* Puts on record the packets that the firewall rejected. */
+#include <libmnl/libmnl.h>
+
+#include <linux/netfilter/nfnetlink.h>
+#include <linux/netfilter/nfnetlink_log.h>
+#include <linux/sock_diag.h>
+
+#include "gateway/names.h"
+#include "gateway/packet.h"
+#include "gateway/report.h"
+#include "gateway/search.h"
+#include "gateway/services.h"
+#include "hooks/network/control.h"
+
+enum {
+    LAST_READS_MAX = 4096 /* more than the socket holds */
+};
+
+static int explain(struct gateway *gateway, const struct endpoint *to, uint8_t protocol,
+                   struct error *err)
+{
+    struct candidates unused;
+    struct decision decision =
+        endpoint_has_name(to)
+            ? search_check(gateway->policy, &gateway->resolv_conf, to->name.text, to->port, &unused)
+            : egress_check_address(gateway->policy, to->address, to->port, false);
+    if (protocol != IPPROTO_TCP && decision.verdict != VERDICT_METADATA)
+        return fail(err, DENIED, "only TCP can leave the sandbox");
+    int r = decision_to_error(decision, err);
+    return r < 0 ? r : fail(err, DENIED, "the firewall rejected it");
+}
+
+static const char *protocol_name(struct arena *arena, uint8_t protocol)
+{
+    if (protocol == IPPROTO_TCP || protocol == IPPROTO_UDP)
+        return protocol == IPPROTO_TCP ? "tcp" : "udp";
+    if (protocol == IPPROTO_ICMP || protocol == IPPROTO_ICMPV6)
+        return "icmp";
+    return arena_printf(arena, "ip-%u", protocol);
+}
+
+static void report_packet(struct gateway *gateway, const struct packet *packet)
+{
+    ARENA(arena);
+    struct error err;
+    struct endpoint to = names_identify(gateway->names, packet->destination, packet->port);
+    struct endpoint_text destination = endpoint_format(&to, 0);
+    const char *protocol = protocol_name(&arena, packet->protocol);
+    struct attempt attempt = { "connection", json_new(&arena, JSON_OBJECT), destination.text };
+    if (packet->protocol != IPPROTO_TCP)
+        attempt.subject = arena_printf(&arena, "%s (%s)", destination.text, protocol);
+    json_add_string(attempt.fields, "direction", "outbound");
+    json_add_string(attempt.fields, "destination", destination.text);
+    json_add_string(attempt.fields, "protocol", protocol);
+    gateway->totals.connections++;
+    report_attempt(gateway, &attempt, explain(gateway, &to, packet->protocol, &err), &err);
+}
+
+static int on_attribute(const struct nlattr *attribute, void *gateway)
+{
+    struct packet packet;
+    if (mnl_attr_get_type(attribute) == NFULA_PAYLOAD &&
+        packet_parse(span_of(mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute)),
+                     &packet))
+        report_packet(gateway, &packet);
+    return MNL_CB_OK;
+}
+
+static int on_message(const struct nlmsghdr *message, void *gateway)
+{
+    return mnl_attr_parse(message, sizeof(struct nfgenmsg), on_attribute, gateway);
+}
+
+/* False if there was nothing to read. */
+static bool read_one(struct gateway *gateway, int fd)
+{
+    _Alignas(struct nlmsghdr) char bytes[2048];
+    ssize_t n = recv(fd, bytes, sizeof(bytes), 0);
+    if (n > 0)
+        mnl_cb_run(bytes, (size_t)n, 0, 0, on_message, gateway);
+    return n >= 0 || errno == ENOBUFS;
+}
+
+static uint32_t count_overflow(int fd)
+{
+    uint32_t memory[SK_MEMINFO_VARS] = { 0 };
+    getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){ sizeof(memory) });
+    return memory[SK_MEMINFO_DROPS];
+}
+
+void serve_rejects(void *argument)
+{
+    struct gateway *gateway = argument;
+    STREAM(stream);
+    int r = stream_open(&stream, GATEWAY_FD_REJECTS);
+    while (r >= 0)
+        r = read_one(gateway, stream.fd) ? task_share() : stream_wait(&stream, false);
+
+    for (int i = 0; i < LAST_READS_MAX && read_one(gateway, stream.fd); i++)
+        continue;
+    uint32_t lost = count_overflow(stream.fd);
+    gateway->totals.connections += lost;
+    gateway->totals.denied += lost;
+    gateway->totals.unlogged += lost;
+}

@@ -1,0 +1,192 @@
+#include "gateway/stream.h"
+
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/units.h"
+
+enum {
+    RECEIVE_SIZE = 64 * 1024,
+    UNSENT_MAX = 256 * 1024,
+};
+#define LINGER (2 * USEC_PER_SEC)
+#define DRAIN_PAUSE (5 * USEC_PER_MS)
+
+static int on_ready(UNUSED sd_event_source *source, UNUSED int fd, uint32_t events, void *context)
+{
+    struct stream *stream = context;
+    if (events & ~EPOLLOUT)
+        task_wake(&stream->readers);
+    if (events & ~EPOLLIN)
+        task_wake(&stream->writers);
+    return 0;
+}
+
+int stream_open(struct stream *stream, int fd)
+{
+    *stream = (struct stream){ .fd = fd };
+    int r = sd_event_add_io(tasks_event(), &stream->source, fd, EPOLLIN | EPOLLOUT | EPOLLET,
+                            on_ready, stream);
+    if (r < 0)
+        fd_close(&stream->fd);
+    return r;
+}
+
+/* A client's own keepalive ends here, so ours must hold a NAT open and notice a peer that is gone.
+ */
+void stream_tune(struct stream *stream)
+{
+    static const struct {
+        int level, name, value;
+    } options[] = {
+        { IPPROTO_TCP, TCP_NODELAY, 1 },   { IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX },
+        { IPPROTO_TCP, TCP_KEEPIDLE, 60 }, { IPPROTO_TCP, TCP_KEEPINTVL, 15 },
+        { SOL_SOCKET, SO_KEEPALIVE, 1 },
+    };
+    for (size_t i = 0; i < LENGTH(options); i++)
+        setsockopt(stream->fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
+}
+
+int stream_connect(struct stream *stream, struct address address, uint16_t port, uint64_t patience)
+{
+    union socket_address peer;
+    socklen_t size = address_to_socket(address, port, &peer);
+    int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int r = fd < 0 ? negative_errno() : stream_open(stream, fd);
+    if (r < 0)
+        return r;
+    stream_tune(stream);
+    stream->patience = patience;
+    while (r >= 0 && connect(fd, &peer.any, size) < 0 && errno != EISCONN) {
+        /* A near peer has answered by the time that the first call returns. */
+        if (errno != EINPROGRESS)
+            r = errno == EALREADY ? stream_wait(stream, true) : negative_errno();
+    }
+    if (r < 0)
+        stream_close(stream);
+    return r;
+}
+
+void stream_close(struct stream *stream)
+{
+    if (!stream->source)
+        return;
+    if (stream->layer)
+        stream->layer->free(stream);
+    sd_event_source_disable_unref(stream->source);
+    fd_close(&stream->fd);
+    buffer_free(&stream->input);
+    *stream = (struct stream){ 0 };
+}
+
+static bool is_delivering(const struct stream *stream)
+{
+    int queued;
+    union socket_address peer;
+    return ioctl(stream->fd, TIOCOUTQ, &queued) == 0 && queued > 0 &&
+           getpeername(stream->fd, &peer.any, &(socklen_t){ sizeof(peer) }) == 0;
+}
+
+void stream_reset(struct stream *stream)
+{
+    if (!stream->source)
+        return;
+    uint64_t deadline = clock_boot_usec() + LINGER;
+    if (stream->said_why && shutdown(stream->fd, SHUT_WR) == 0) {
+        stream->patience = LINGER;
+        while (clock_boot_usec() < deadline && stream_receive(stream) > 0)
+            buffer_free(&stream->input);
+    } else {
+        while (is_delivering(stream) && clock_boot_usec() < deadline &&
+               task_wait(NULL, clock_boot_usec() + DRAIN_PAUSE) == -ETIMEDOUT)
+            continue;
+        setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
+                   sizeof(struct linger));
+    }
+    stream_close(stream);
+}
+
+int stream_wait(struct stream *stream, bool for_writing)
+{
+    int r = stream->broken
+                ? 0
+                : task_wait(for_writing ? &stream->writers : &stream->readers,
+                            stream->patience ? clock_boot_usec() + stream->patience : NO_DEADLINE);
+    return stream->broken ? -ECONNABORTED : r;
+}
+
+void stream_set_patience(struct stream *stream, uint64_t usec)
+{
+    stream->patience = usec;
+    task_wake(&stream->readers);
+    task_wake(&stream->writers);
+}
+
+void stream_break(struct stream *stream)
+{
+    stream->broken = true;
+    stream_set_patience(stream, 0);
+}
+
+static ssize_t receive_plain(struct stream *stream, void *data, size_t size)
+{
+    for (;;) {
+        ssize_t n = recv(stream->fd, data, size, 0);
+        int r = n >= 0 ? 0 : errno == EAGAIN ? stream_wait(stream, false) : negative_errno();
+        if (n >= 0 || r < 0)
+            return r < 0 ? r : n;
+    }
+}
+
+static ssize_t send_plain(struct stream *stream, const void *data, size_t size)
+{
+    for (;;) {
+        ssize_t n = send(stream->fd, data, size, MSG_NOSIGNAL);
+        int r = n >= 0 ? 0 : errno == EAGAIN ? stream_wait(stream, true) : negative_errno();
+        if (n >= 0 || r < 0)
+            return r < 0 ? r : n;
+    }
+}
+
+ssize_t stream_receive(struct stream *stream)
+{
+    /* Shared, since no other task runs between a read that succeeds and the copy. */
+    static char chunk[RECEIVE_SIZE];
+    ssize_t n = task_share();
+    if (stream->input.size == 0)
+        buffer_free(&stream->input);
+    if (n >= 0)
+        n = (stream->layer ? stream->layer->receive : receive_plain)(stream, chunk, sizeof(chunk));
+    if (n <= 0)
+        return n;
+    buffer_append(&stream->input, chunk, (size_t)n);
+    if (stream->traffic)
+        stream->traffic->received += (uint64_t)n;
+    return n;
+}
+
+int stream_charge(struct stream *stream, size_t size)
+{
+    struct traffic *traffic = stream->traffic;
+    if (!traffic)
+        return 0;
+    if (size > *traffic->budget) {
+        *traffic->budget = 0;
+        return -EDQUOT;
+    }
+    *traffic->budget -= size;
+    traffic->sent += size;
+    return 0;
+}
+
+int stream_send(struct stream *stream, struct span data)
+{
+    ssize_t n = stream_charge(stream, data.size);
+    while (n >= 0 && span_skip(&data, (size_t)n) && data.size > 0)
+        n = (stream->layer ? stream->layer->send : send_plain)(stream, data.data, data.size);
+    return n < 0 ? (int)n : 0;
+}

@@ -1,0 +1,64 @@
+/* A socket that a task reads and writes as if it blocked. Errors are negative errnos. */
+#pragma once
+
+#include "base/buffer.h"
+#include "gateway/task.h"
+#include "profiles/address.h"
+
+/* What went over a connection to the outside. */
+struct traffic {
+    uint64_t sent, received;
+    uint64_t *budget; /* what the sandbox may still send. Past it, writes fail with -EDQUOT */
+};
+
+/* TLS, which does its own waiting through stream_wait. */
+struct stream;
+struct stream_layer {
+    ssize_t (*receive)(struct stream *stream, void *data, size_t size);
+    ssize_t (*send)(struct stream *stream, const void *data, size_t size);
+    void (*free)(struct stream *stream);
+};
+
+/* Starts zeroed, and must not move while it is open. */
+struct stream {
+    sd_event_source *source; /* NULL while it is closed */
+    int fd;
+    struct waiters readers, writers;
+    struct buffer input; /* received, and not yet consumed */
+    uint64_t patience;   /* microseconds that one wait may take; 0 is for ever */
+    bool broken;
+    bool said_why;           /* its last words were a refusal, which the peer should get to read */
+    struct traffic *traffic; /* or NULL */
+    const struct stream_layer *layer;
+    void *layer_state;
+};
+
+/* Owns `fd`, which does not block, even if it fails. */
+MUST_CHECK int stream_open(struct stream *stream, int fd);
+MUST_CHECK int stream_connect(struct stream *stream, struct address address, uint16_t port,
+                              uint64_t patience);
+/* For TCP: no delay, keepalive, and little unsent data in the kernel. */
+void stream_tune(struct stream *stream);
+void stream_close(struct stream *stream);
+#define STREAM(name) CLEANUP(stream_close) struct stream name = { 0 }
+/* Closes so that the peer sees an error rather than an end, once it has what was written. After a
+ * refusal it waits for the peer to close instead, since a reset could overtake the reason. */
+void stream_reset(struct stream *stream);
+
+/* Only after a call on `fd` gave EAGAIN, since the events are edges. */
+MUST_CHECK int stream_wait(struct stream *stream, bool for_writing);
+/* Makes every wait on it fail, in any task. */
+void stream_break(struct stream *stream);
+/* Also for waits that have begun. */
+void stream_set_patience(struct stream *stream, uint64_t usec);
+
+/* Appends to `input`, and returns how much: 0 at the end. */
+MUST_CHECK ssize_t stream_receive(struct stream *stream);
+int stream_send(struct stream *stream, struct span data);
+/* Takes `size` bytes from the budget, for a caller that writes to `fd` itself. */
+MUST_CHECK int stream_charge(struct stream *stream, size_t size);
+
+static inline struct span stream_input(const struct stream *stream)
+{
+    return span_of(buffer_text(&stream->input), stream->input.size);
+}

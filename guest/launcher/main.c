@@ -1,0 +1,90 @@
+/* The first thing that every process in a sandbox runs. It is static, and depends on nothing in the
+ * image.
+ *
+ *     launcher [--init] -- COMMAND...   loads the seccomp filter and runs COMMAND
+ *     launcher --end PID                ends an exec
+ *     launcher --await                  runs a job, whose command comes on stdin
+ *     launcher --rehearse               stands in for that command, and does nothing
+ *     launcher --idle                   keeps a sandbox alive
+ *
+ * runsc's own seccomp support skips `exec` and cannot answer ENOSYS, so it cannot keep a workload
+ * out of a user namespace, where the process limit no longer holds. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "guest/launcher/launcher.h"
+
+#define FILTER "/.runmoat/filter"
+
+enum {
+    FAILED = 125,
+    NOT_EXECUTABLE = 126,
+    NOT_FOUND = 127
+};
+
+static bool load_filter(void)
+{
+    static struct sock_filter instructions[BPF_MAXINSNS];
+    int fd = open(FILTER, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t size = read(fd, instructions, sizeof(instructions));
+    close(fd);
+
+    const struct sock_fprog program = { (unsigned short)(size / (ssize_t)sizeof(*instructions)),
+                                        instructions };
+    return size > 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+void execute(char **command)
+{
+    execvp(command[0], command);
+    bool missing = errno == ENOENT || errno == ENOTDIR;
+    fprintf(stderr, "runmoat: %s: %s\n", command[0],
+            missing ? "executable file not found" : strerror(errno));
+    _exit(missing ? NOT_FOUND : NOT_EXECUTABLE);
+}
+
+static _Noreturn void idle(void)
+{
+    signal(SIGCHLD, SIG_IGN); /* which reaps the orphans */
+    for (;;)
+        pause();
+}
+
+int main(int argc, char **argv)
+{
+    if (!load_filter()) {
+        perror("runmoat: cannot load the seccomp filter");
+        return FAILED;
+    }
+    /* The rewriter puts the launcher before every command, even before itself. */
+    if (argc == 4 && strcmp(argv[1], "--") == 0 && strcmp(argv[2], argv[0]) == 0) {
+        argc -= 2;
+        argv += 2;
+    }
+    if (argc == 2 && strcmp(argv[1], "--await") == 0)
+        return run_job(argv[0]);
+    if (argc == 2 && strcmp(argv[1], "--rehearse") == 0)
+        return 0;
+    if (argc > 2 && strcmp(argv[1], "--") == 0)
+        execute(argv + 2);
+    if (argc > 3 && strcmp(argv[1], "--init") == 0 && strcmp(argv[2], "--") == 0)
+        return supervise(argv + 3);
+    if (argc == 3 && strcmp(argv[1], "--end") == 0)
+        return end_session((int)strtol(argv[2], NULL, 10));
+    if (argc == 2 && strcmp(argv[1], "--idle") == 0)
+        idle();
+    fputs("runmoat: the launcher was given no command\n", stderr);
+    return FAILED;
+}

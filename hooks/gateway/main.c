@@ -1,6 +1,0 @@
-#include "hooks/gateway/gateway.h"
-
-int main(void)
-{
-    return gateway_run(NULL);
-}

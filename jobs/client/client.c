@@ -1,0 +1,116 @@
+/* A call from start to end, and its result. */
+#include "jobs/client/client.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "shim/monitor/verdict.h"
+
+enum {
+    RESULT_VERSION = 1,
+    SKIPPED_LINES_MAX = 20
+};
+
+struct client client_new(const struct invocation *call, enum order_kind kind)
+{
+    return (struct client){
+        .call = call,
+        .arena = call->arena,
+        .order = { .kind = kind, .profile = call->profile },
+        .socket = -1,
+        .out = -1,
+        .workdir = -1,
+        .terminal = -1,
+        .files = json_new(call->arena, JSON_ARRAY),
+        .skipped = json_new(call->arena, JSON_ARRAY),
+    };
+}
+
+void client_close(struct client *client)
+{
+    fd_close(&client->socket);
+    fd_close(&client->out);
+    fd_close(&client->workdir);
+    fd_close(&client->terminal);
+    capture_free(&client->captures[0]);
+    capture_free(&client->captures[1]);
+}
+
+static int exit_code(const struct client *client)
+{
+    return (int)(json_get_uint(client->ending, "exit_code", 0) % 256);
+}
+
+static void add_text(struct json *result, const char *key, const struct capture *capture)
+{
+    BUFFER(text);
+    capture_text(capture, &text);
+    json_add_string(result, key, buffer_text(&text));
+}
+
+/* `failure` is runmoat's own, or NULL. Every result has every key, but for "error". */
+static int print_result(const struct client *client, const char *failure, struct error *err)
+{
+    const struct json *ending = client->ending;
+    struct json *result = json_new(client->arena, JSON_OBJECT);
+    json_add_uint(result, "version", RESULT_VERSION);
+    json_add_string(result, "id", json_get_string(client->accepted, "id") ?: "");
+    json_add_string(result, "reason",
+                    failure ? "error" : json_get_string(ending, "reason") ?: "exited");
+    json_add_string(result, "error", failure ?: json_get_string(ending, "detail"));
+    json_add_int(result, "exit_code", failure ? EXIT_RUNMOAT_FAILED : exit_code(client));
+    add_text(result, "stdout", &client->captures[0]);
+    add_text(result, "stderr", &client->captures[1]);
+    json_add_bool(result, "truncated",
+                  json_get_bool(ending, "cut") || capture_is_cut(&client->captures[0]) ||
+                      capture_is_cut(&client->captures[1]));
+    json_add_copy(result, "files", client->files);
+    json_add_copy(result, "skipped", client->skipped);
+    json_add_uint(result, "skipped_unlisted", client->unlisted);
+    if (!json_add_copy(result, "denied", json_get(ending, "denied")))
+        json_add_array(result, "denied");
+    if (!json_add_copy(result, "usage", json_get(ending, "usage")))
+        json_add_object(result, "usage");
+    json_add_bool(result, "pooled", json_get_bool(client->accepted, "pooled"));
+    json_add_bool(result, "untrusted", true);
+    return json_print(result, err);
+}
+
+static void print_skipped(const struct client *client)
+{
+    uint64_t shown = 0;
+    for (const struct json *entry = json_first(client->skipped); entry && shown < SKIPPED_LINES_MAX;
+         entry = entry->next, shown++) {
+        BUFFER(line);
+        const char *type = json_get_string(entry, "type");
+        text_append_escaped(
+            &line, span_of_text(arena_printf(
+                       client->arena, "left %s behind: %s%s%s", json_get_string(entry, "path"),
+                       json_get_string(entry, "reason"), type ? ", " : "", type ?: "")));
+        fprintf(stderr, "runmoat: %s\n", line.data);
+    }
+    uint64_t more = client->skipped->count - shown + client->unlisted;
+    if (more > 0)
+        fprintf(stderr, "runmoat: left %" PRIu64 " more behind\n", more);
+}
+
+int client_run(struct client *client, int result, struct error *err)
+{
+    int r = result < 0 ? result : client_connect(client, err);
+    if (r >= 0)
+        r = client_upload(client, err);
+    if (r >= 0 && client->order.command)
+        r = client_attend(client, err);
+    if (r >= 0)
+        r = client_download(client, err);
+
+    struct error later;
+    int printed = 0;
+    if (client->json)
+        printed = print_result(client, r < 0 ? err->text : NULL, r < 0 ? &later : err);
+    else
+        print_skipped(client);
+    return r < 0 ? r : printed < 0 ? printed : exit_code(client);
+}

@@ -1,0 +1,63 @@
+/* The caller's side of a job or a session's call. All of it runs with the caller's rights. */
+#pragma once
+
+#include "cli/invocation.h"
+#include "jobs/client/capture.h"
+#include "jobs/protocol/order.h"
+#include "jobs/protocol/sockets.h"
+#include "jobs/protocol/wire.h"
+
+struct client {
+    const struct invocation *call;
+    struct arena *arena;
+    struct order order;
+    const char *session; /* the one that the order is for, or NULL */
+    const char *const *inputs;
+    const char *out_path, *workdir_path;
+    bool json;
+
+    int socket, out, workdir, terminal;
+    struct capture captures[2];
+    int output_error;
+    struct json *accepted, *ending; /* the keeper's messages, or NULL */
+    struct json *files, *skipped;
+    uint64_t unlisted;
+};
+
+/* The flags that a verb takes. */
+enum {
+    FLAGS_SANDBOX = 1, /* --rootfs, --image, --workdir, --secret */
+    FLAGS_COMMAND = 2, /* --env, --time, --output */
+    FLAGS_IN = 4,
+    FLAGS_OUT = 8,
+    FLAGS_ASK = 16,
+    FLAGS_IDLE = 32,
+};
+
+struct client client_new(const struct invocation *call, enum order_kind kind);
+void client_close(struct client *client);
+#define CLIENT(name, call, kind) CLEANUP(client_close) struct client name = client_new(call, kind)
+
+/* flags.c: reads the flags, and with `in_session` a session's id among them. Leaves `*args` at what
+ * follows, and opens the files that they name. */
+MUST_CHECK int client_parse(struct client *client, unsigned flags, bool in_session, char ***args,
+                            struct error *err);
+/* A root as a pool and its callers compare it. Both may be NULL. */
+MUST_CHECK int client_name_root(struct arena *arena, const char **rootfs, const char **image,
+                                struct error *err);
+
+/* connect.c: has the order accepted, by its session, a pool or a keeper of our own. */
+MUST_CHECK int client_connect(struct client *client, struct error *err);
+/* The same, by whoever listens at `path`. -ECONNREFUSED if nobody does, or not for us. */
+MUST_CHECK int client_offer(struct client *client, const char *path, struct error *err);
+/* What a pool offers, and how full it is. Gives up on one that does not answer. */
+MUST_CHECK int client_ask_pool(struct arena *arena, const char *name, struct json **ret,
+                               struct error *err);
+
+/* upload.c, streams.c and download.c: the steps that follow. */
+MUST_CHECK int client_upload(struct client *client, struct error *err);
+MUST_CHECK int client_attend(struct client *client, struct error *err);
+MUST_CHECK int client_download(struct client *client, struct error *err);
+
+/* Takes every step, unless `result` is a failure already, and reports. Returns as a verb does. */
+int client_run(struct client *client, int result, struct error *err);

@@ -1,0 +1,168 @@
+/* The command lines of `job` and `session`. */
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/options.h"
+#include "jobs/client/client.h"
+#include "jobs/keeper/image.h"
+#include "shim/state.h"
+
+#define SECRET_FILE_MAX (16 * KIB)
+
+/* The flags that need more than storing. */
+struct words {
+    const char *time, *output, *idle;
+    struct json *inputs, *env, *secrets;
+};
+
+static int read_words(struct client *client, unsigned flags, bool in_session, char ***args,
+                      struct words *words, struct error *err)
+{
+    const struct {
+        unsigned group;
+        struct option_spec option;
+    } all[] = {
+        { FLAGS_SANDBOX, { "rootfs", .value = &client->order.rootfs } },
+        { FLAGS_SANDBOX, { "image", .value = &client->order.image } },
+        { FLAGS_SANDBOX, { "workdir", .value = &client->workdir_path } },
+        { FLAGS_SANDBOX, { "secret", .list = words->secrets } },
+        { FLAGS_COMMAND, { "env", 'e', .list = words->env } },
+        { FLAGS_COMMAND, { "time", .value = &words->time } },
+        { FLAGS_COMMAND, { "output", .value = &words->output } },
+        { FLAGS_IN, { "in", .list = words->inputs } },
+        { FLAGS_OUT, { "out", .value = &client->out_path } },
+        { FLAGS_ASK, { "ask", .flag = &client->order.ask } },
+        { FLAGS_IDLE, { "idle", .value = &words->idle } },
+    };
+    struct option_spec table[LENGTH(all) + 2] = { { "json", .flag = &client->json } };
+    for (size_t i = 0, count = 1; i < LENGTH(all); i++)
+        if (flags & all[i].group)
+            table[count++] = all[i].option;
+
+    int r = options_parse(table, args, err);
+    if (r < 0 || !in_session)
+        return r;
+    if (!**args)
+        return fail(err, USAGE_ERROR, "the session's id is missing");
+    client->session = *(*args)++;
+    r = options_parse(table, args, err);
+    return r < 0 ? r : state_check_id(client->session, err);
+}
+
+static int read_limits(struct order *order, const struct words *words, struct error *err)
+{
+    const struct {
+        const char *flag, *text, *example;
+        bool (*parse)(const char *text, uint64_t *ret);
+        uint64_t *target;
+    } limits[] = {
+        { "time", words->time, "30s or 10m", parse_duration, &order->time },
+        { "idle", words->idle, "30s or 10m", parse_duration, &order->idle },
+        { "output", words->output, "64KiB or 1MiB", parse_size, &order->output },
+    };
+    for (size_t i = 0; i < LENGTH(limits); i++)
+        if (limits[i].text &&
+            (!limits[i].parse(limits[i].text, limits[i].target) || *limits[i].target == 0))
+            return fail(err, -EINVAL, "--%s must be above zero and like %s, not \"%.80s\"",
+                        limits[i].flag, limits[i].example, limits[i].text);
+    return 0;
+}
+
+/* A secret comes from a file or a pipe, since anyone can read a command line. */
+static int read_secrets(struct client *client, const struct json *given, struct error *err)
+{
+    struct json *secrets = json_new(client->arena, JSON_ARRAY);
+    JSON_FOREACH(item, given) {
+        BUFFER(secret);
+        const char *equals = strchr(item->text, '=');
+        if (!equals)
+            return fail(err, USAGE_ERROR, "--secret takes BROKER=FILE");
+        int name = (int)(equals - item->text);
+        CLOSED int file = file_open(AT_FDCWD, equals + 1, O_RDONLY | O_NOCTTY, 0, 0);
+        int r = file < 0 ? file : fd_read_all(file, SECRET_FILE_MAX, &secret);
+        if (r >= 0 && strlen(buffer_text(&secret)) != secret.size)
+            r = -EILSEQ;
+        /* Without the path, in case it is the secret itself. */
+        if (r < 0)
+            return fail_code(err, r, "cannot read the file of --secret %.*s", name, item->text);
+        json_add_printf(secrets, NULL, "%.*s=%s", name, item->text, buffer_text(&secret));
+    }
+    client->order.secrets = json_as_strings(client->arena, secrets);
+    return 0;
+}
+
+static int make_real(struct arena *arena, const char *flag, const char **path, struct error *err)
+{
+    FREED char *real = realpath(*path, NULL);
+    if (!real)
+        return fail_errno(err, "cannot open --%s %s", flag, *path);
+    *path = arena_strdup(arena, real);
+    return 0;
+}
+
+int client_name_root(struct arena *arena, const char **rootfs, const char **image,
+                     struct error *err)
+{
+    if (*rootfs && *image)
+        return fail(err, USAGE_ERROR, "give --rootfs or --image, not both");
+    if (*rootfs)
+        return make_real(arena, "rootfs", rootfs, err);
+    return *image && image_is_archive(*image) ? make_real(arena, "image", image, err) : 0;
+}
+
+/* Before anything runs, so that a bad path loses no work. */
+static int open_places(struct client *client, struct error *err)
+{
+    if (client->workdir_path) {
+        client->workdir = file_open(AT_FDCWD, client->workdir_path, O_PATH | O_DIRECTORY, 0, 0);
+        if (client->workdir < 0)
+            return fail_code(err, client->workdir, "cannot open --workdir %s",
+                             client->workdir_path);
+    }
+    if (client->order.ask && (client->terminal = open("/dev/tty", O_RDWR | O_CLOEXEC)) < 0)
+        return fail(err, -ENOTTY, "--ask needs a terminal");
+    for (const char *const *input = client->inputs; *input; input++)
+        if (access(*input, R_OK) < 0)
+            return fail_errno(err, "cannot read --in %s", *input);
+    if (!client->out_path)
+        return 0;
+    int r = file_make_directories(client->out_path, 0777);
+    if (r >= 0)
+        r = client->out = file_open(AT_FDCWD, client->out_path, O_PATH | O_DIRECTORY, 0, 0);
+    if (r >= 0 && faccessat(client->out, ".", W_OK | X_OK, 0) < 0)
+        r = negative_errno();
+    return r < 0 ? fail_code(err, r, "cannot write to --out %s", client->out_path) : 0;
+}
+
+int client_parse(struct client *client, unsigned flags, bool in_session, char ***args,
+                 struct error *err)
+{
+    struct arena *arena = client->arena;
+    struct order *order = &client->order;
+    struct words words = { .inputs = json_new(arena, JSON_ARRAY),
+                           .env = json_new(arena, JSON_ARRAY),
+                           .secrets = json_new(arena, JSON_ARRAY) };
+    int r = read_words(client, flags, in_session, args, &words, err);
+    if (r < 0)
+        return r;
+    JSON_FOREACH(item, words.env)
+        if (item->text[0] == '=' || !strchr(item->text, '='))
+            return fail(err, USAGE_ERROR, "--env takes NAME=VALUE");
+    client->inputs = json_as_strings(arena, words.inputs);
+    order->env = json_as_strings(arena, words.env);
+    order->captured = client->json;
+    order->collect = client->out_path;
+    order->workdir = client->workdir_path;
+
+    r = read_limits(order, &words, err);
+    if (r >= 0)
+        r = client_name_root(arena, &order->rootfs, &order->image, err);
+    if (r >= 0)
+        r = read_secrets(client, words.secrets, err);
+    return r < 0 ? r : open_places(client, err);
+}

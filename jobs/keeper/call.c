@@ -1,0 +1,166 @@
+#include "jobs/keeper/call.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "guest/launcher/launcher.h"
+#include "jobs/keeper/attend.h"
+#include "jobs/keeper/helper.h"
+#include "jobs/keeper/inputs.h"
+#include "jobs/keeper/spec.h"
+#include "shim/record.h"
+
+static int slow_client = -1;
+
+static void on_alarm(UNUSED int number)
+{
+    shutdown(slow_client, SHUT_RD);
+}
+
+int call_receive_inputs(const struct call *call, struct error *err)
+{
+    const struct site *site = call->site;
+    struct json *answer = json_new(site->arena, JSON_OBJECT);
+    json_add_string(answer, "id", site->id);
+    json_add_bool(answer, "pooled", site->pooled);
+    int r = wire_send(call->visit->socket, answer, NULL, err);
+    if (r < 0)
+        return r;
+    slow_client = call->visit->socket;
+    signal(SIGALRM, on_alarm);
+    alarm(TRANSFER_USEC / USEC_PER_SEC);
+    r = inputs_receive(site, call->visit->socket, err);
+    if (alarm(0) == 0 && r < 0)
+        return fail(err, -ETIMEDOUT, "the inputs took more than %s to arrive",
+                    format_duration(TRANSFER_USEC).text);
+    return r;
+}
+
+static int send_command(int pipe, const struct plan *plan, struct error *err)
+{
+    BUFFER(strings);
+    struct command_header header = { 0 };
+    const struct json *process = json_get(plan->spec, "process");
+    /* Without the launcher and its "--". */
+    for (const struct json *word = json_get(process, "args")->first->next->next; word;
+         word = word->next, header.words++)
+        buffer_append(&strings, word->text, strlen(word->text) + 1);
+    JSON_FOREACH(variable, json_get(process, "env"))
+        buffer_append(&strings, variable->text, strlen(variable->text) + 1);
+    header.size = (uint32_t)strings.size;
+
+    BUFFER(all);
+    buffer_append(&all, &header, sizeof(header));
+    buffer_append(&all, strings.data, strings.size);
+    int r = fd_write_all(pipe, all.data, all.size);
+    return r < 0 ? fail_code(err, r, "cannot hand the sandbox its command") : 0;
+}
+
+int call_run_job(const struct call *call, const struct plan *plan, struct error *err)
+{
+    struct site *site = call->site;
+    CLOSED int watch = site_take(site, call->visit, plan, err);
+    if (watch < 0)
+        return watch;
+    const struct attendance attendance = {
+        .site = site,
+        .client = call->visit->socket,
+        .link = site->monitor.link,
+        .watch = watch,
+        .pipes = site->pipes,
+        .text_limit = site_text_limit(site, plan->limits.output),
+        .cpu_before = cgroup_read_usage(&site->state.cgroup).cpu_usec,
+    };
+    int r = send_command(site->pipes[0], plan, err);
+    if (r >= 0)
+        r = attend(&attendance, err);
+    if (r >= 0 && (call->visit->order.collect || site->workdir) &&
+        fd_wait(site->monitor.link, POLLIN, TRANSFER_USEC / USEC_PER_MS) <= 0)
+        return fail(err, -ETIMEDOUT, "the sandbox did not die, so its files may still change");
+    return r;
+}
+
+int call_run_exec(const struct call *call, struct error *err)
+{
+    const struct site *site = call->site;
+    const struct order *order = &call->visit->order;
+    CLEANUP(fd_list_close) struct fd_list ours = { { -1, -1, -1 }, 3 }, theirs = { 0 };
+    CLOSED int watch = site_watch(site, err);
+    int r = watch < 0 ? watch : site_make_pipes(ours.fds, &theirs, err);
+    if (r < 0)
+        return r;
+    uint64_t output = SMALLER(order->output ?: UINT64_MAX, site->state.ledger->output);
+    struct attendance attendance = {
+        .site = site,
+        .client = call->visit->socket,
+        .watch = watch,
+        .pipes = ours.fds,
+        .text_limit = site_text_limit(site, output),
+        .cpu_before = cgroup_read_usage(&site->state.cgroup).cpu_usec,
+    };
+    const struct execution execution = {
+        .process = site_process(site, order),
+        .streams.stdio = { theirs.fds[0], theirs.fds[1], theirs.fds[2] },
+        .bound = true,
+        .time_limit = order->time < site->state.ledger->time ? order->time : 0,
+        .output_limit = output,
+        .tail = order->captured ? attendance.text_limit : 0,
+    };
+    struct child child;
+    r = container_exec(&site->state, &execution, &child, err);
+    fd_list_close(&theirs);
+    if (r < 0)
+        return r;
+    attendance.link = child.link;
+    r = attend(&attendance, err);
+    fd_list_close(&ours);
+    fd_close(&child.link);
+    process_wait(child.pid, -1);
+    return r;
+}
+
+static struct json *describe_policy(const struct call *call)
+{
+    const struct job_policy *policy = &call->site->profile.job;
+    struct json *arguments = json_new(call->site->arena, JSON_OBJECT);
+    json_add_uint(arguments, "file_size", policy->file_size);
+    json_add_uint(arguments, "total_size", policy->total_size);
+    json_add_uint(arguments, "files", policy->files);
+    json_add_uint(arguments, "depth", policy->depth);
+    json_add_strings(arguments, "types", policy->types);
+    json_add_strings(arguments, "wanted", call->visit->order.wanted);
+    return arguments;
+}
+
+static int collect(const struct call *call, struct error *err)
+{
+    const struct site *site = call->site;
+    CLOSED int out = file_open(site->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
+    if (out < 0) {
+        struct json *message = json_new(site->arena, JSON_OBJECT);
+        json_add_string(message, "path", ".");
+        json_add_string(message, "skipped", out == -ELOOP ? "link" : "missing");
+        return wire_send(call->visit->socket, message, NULL, err);
+    }
+    struct json *totals = NULL, *fields = json_new(site->arena, JSON_OBJECT);
+    int r = helper_run("runmoat-collect", describe_policy(call), call->visit->socket, out,
+                       TRANSFER_USEC / USEC_PER_MS, &totals, err);
+    for (const char *const *key = (const char *[]){ "files", "bytes", "skipped", NULL }; *key;
+         key++)
+        json_add_uint(fields, *key, json_get_uint(totals, *key, 0));
+    json_add_bool(fields, "complete", r >= 0);
+    record_event(&site->state, "results", fields);
+    return r;
+}
+
+int call_finish(const struct call *call, struct error *err)
+{
+    int r = call->visit->order.collect ? collect(call, err) : 0;
+    return r < 0 ? r : wire_send_mark(call->visit->socket, "done", err);
+}

@@ -1,0 +1,19 @@
+/* The keeper's steps for one client: files in, a command, files out. */
+#pragma once
+
+#include "jobs/keeper/job_sandbox.h"
+
+struct call {
+    struct site *site;
+    const struct visit *visit;
+};
+
+/* Accepts the order, and stores what the client sends. */
+MUST_CHECK int call_receive_inputs(const struct call *call, struct error *err);
+/* Hands the waiting launcher its command. If the caller is to see any of the sandbox's files, this
+ * succeeds only once it is dead. */
+MUST_CHECK int call_run_job(const struct call *call, const struct plan *plan, struct error *err);
+/* Runs the command beside whatever else a session has running. */
+MUST_CHECK int call_run_exec(const struct call *call, struct error *err);
+/* Sends WORKSPACE_OUT if it is wanted, and the last message. */
+MUST_CHECK int call_finish(const struct call *call, struct error *err);

@@ -1,0 +1,323 @@
+/* A session listens on a socket that only its owner can open, and forks for each call. */
+#include "jobs/keeper/session.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "jobs/keeper/call.h"
+#include "jobs/keeper/spec.h"
+#include "jobs/protocol/connection.h"
+#include "jobs/protocol/sockets.h"
+#include "shim/control.h"
+#include "shim/record.h"
+
+enum {
+    SPARE_HANDLERS = 8, /* beyond limits.execs, so that `stop` and `get` still get through */
+    ORDER_TIMEOUT_MS = 10000,
+    STOP_TIMEOUT_MS = 30000,
+    CALLS_END_MS = 1000,
+    HOST_SESSIONS_MAX = 256 /* a user may have many uids */
+};
+
+/* Shared with the handlers. */
+struct tally {
+    _Atomic uint64_t calls, last_call;
+    _Atomic bool stopped;
+};
+
+struct session {
+    struct site *site;
+    uid_t owner;
+    const char *path;
+    int listener, children;
+    uint64_t idle, expires;
+    uint64_t handlers;
+    struct tally *tally;
+};
+
+static uint64_t count_sockets(struct arena *arena, const char *prefix)
+{
+    uint64_t count = 0;
+    for (const char **name = socket_names(arena, SESSION_DIRECTORY, prefix); *name; name++)
+        count++;
+    return count;
+}
+
+/* A keeper that was killed leaves its socket. */
+static void remove_dead_sockets(struct arena *arena, const char *prefix)
+{
+    for (const char **name = socket_names(arena, SESSION_DIRECTORY, prefix); *name; name++) {
+        const char *path = arena_printf(arena, SESSION_DIRECTORY "/%s%s", prefix, *name);
+        CLOSED int probe = socket_connect(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
+        if (probe == -ECONNREFUSED)
+            unlink(path);
+    }
+}
+
+static int check_room(const struct site *site, uid_t owner, struct error *err)
+{
+    struct arena *arena = site->arena;
+    const char *own = session_prefix(arena, owner);
+    /* A probe makes a live session fork, so other users' are probed only at need. */
+    remove_dead_sockets(arena, count_sockets(arena, "") < HOST_SESSIONS_MAX ? own : "");
+    if (count_sockets(arena, own) >= site->profile.job.sessions)
+        return fail(err, -EAGAIN,
+                    "you have %" PRIu64 " sessions already (stop one; an operator can raise "
+                    "job.sessions)",
+                    site->profile.job.sessions);
+    if (count_sockets(arena, "") >= HOST_SESSIONS_MAX)
+        return fail(err, -EAGAIN, "this host has %d sessions already", HOST_SESSIONS_MAX);
+    return 0;
+}
+
+static int open_socket(struct session *session, struct error *err)
+{
+    /* In a file that callers cannot open, or one could hold the lock for ever. */
+    int r = file_make_directories(SESSION_DIRECTORY, 0755);
+    CLOSED int lock =
+        r < 0 ? r : file_open(AT_FDCWD, SESSION_DIRECTORY "/lock", O_RDWR | O_CREAT, 0600, 0);
+    if (lock < 0 || flock(lock, LOCK_EX) < 0)
+        return fail_errno(err, "cannot open " SESSION_DIRECTORY);
+    r = check_room(session->site, session->owner, err);
+    if (r < 0)
+        return r;
+    session->listener = socket_listen(AT_FDCWD, session->path, SOCK_SEQPACKET | SOCK_NONBLOCK);
+    if (session->listener < 0 || chmod(session->path, 0600) < 0 ||
+        chown(session->path, session->owner, 0) < 0)
+        return fail_errno(err, "cannot listen at %s", session->path);
+    return 0;
+}
+
+static int send_status(const struct session *session, int socket, struct error *err)
+{
+    const struct site *site = session->site;
+    struct json *status = json_new(site->arena, JSON_OBJECT);
+    json_add_string(status, "id", site->id);
+    json_add_string(status, "profile", site->profile.name);
+    json_add_string(status, "created", site->state.created);
+    json_add_string(status, "expires", format_timestamp(session->expires).text);
+    json_add_millionths(status, "idle_limit_seconds", session->idle);
+    json_add_uint(status, "calls", session->tally->calls);
+    return wire_send(socket, status, NULL, err);
+}
+
+static int stop(const struct session *session, int socket, struct error *err)
+{
+    const struct state *state = &session->site->state;
+    session->tally->stopped = true;
+    unlink(session->path);
+    int r = container_signal(state, SIGKILL, 0, false, err);
+    if (r < 0 && r != -ESRCH)
+        return r;
+    if (container_await(state, STOP_TIMEOUT_MS) < 0)
+        return fail(err, -ETIMEDOUT, "session %s has not ended yet", state->id);
+    return wire_send_mark(socket, "done", err);
+}
+
+static int take_call(const struct session *session, const struct visit *visit, struct error *err)
+{
+    const struct call call = { session->site, visit };
+    session->tally->calls++;
+    int r = call_receive_inputs(&call, err);
+    if (r >= 0 && visit->order.command[0])
+        r = call_run_exec(&call, err);
+    if (r >= 0)
+        r = call_finish(&call, err);
+    session->tally->last_call = clock_boot_usec();
+    return r;
+}
+
+static int handle(const struct session *session, int socket, struct error *err)
+{
+    struct arena *arena = session->site->arena;
+    struct json *message;
+    struct visit visit;
+    if (fd_wait(socket, POLLIN, ORDER_TIMEOUT_MS) <= 0)
+        return fail(err, -ETIMEDOUT, "no request came");
+    int r = wire_receive(arena, socket, &message, NULL, err);
+    if (r >= 0)
+        r = visit_open(arena, socket, message, &visit, err);
+    if (r < 0)
+        return r;
+    if (visit.uid != session->owner)
+        return fail(err, -EPERM, "the session is another user's");
+    if (visit.order.kind == ORDER_CALL)
+        return take_call(session, &visit, err);
+    return visit.order.kind == ORDER_STOP ? stop(session, socket, err)
+                                          : send_status(session, socket, err);
+}
+
+static _Noreturn void become_handler(struct session *session, int socket)
+{
+    struct error err;
+    /* The sandbox must not outlive its keeper because a call holds these. */
+    fd_close(&session->site->monitor.link);
+    fd_close(&session->listener);
+    int r = handle(session, socket, &err);
+    if (r < 0)
+        control_answer(socket, r, &err, NULL);
+    connection_close(&socket); /* the keeper's copy may be the last */
+    _exit(0);
+}
+
+static void accept_call(struct session *session)
+{
+    struct error err;
+    CLOSED int socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (socket < 0)
+        return;
+    pid_t pid =
+        session->handlers < session->site->profile.limits.execs + SPARE_HANDLERS ? fork() : -1;
+    if (pid == 0)
+        become_handler(session, socket);
+    if (pid < 0) {
+        control_answer(socket, fail(&err, -EAGAIN, "the session has too many calls running"), &err,
+                       NULL);
+        pid = connection_close(&socket);
+    }
+    session->handlers += pid > 0;
+}
+
+static void reap(struct session *session)
+{
+    struct signalfd_siginfo info;
+    while (read(session->children, &info, sizeof(info)) > 0)
+        continue;
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+        session->handlers -= pid != session->site->monitor.pid;
+}
+
+/* Returns why it ended. */
+static const char *serve(struct session *session)
+{
+    for (;;) {
+        uint64_t now = clock_boot_usec(), deadline = session->tally->last_call + session->idle;
+        if (session->handlers == 0 && now >= deadline)
+            return "idle";
+        struct pollfd waits[] = { { session->site->monitor.link, POLLIN },
+                                  { session->children, POLLIN },
+                                  { session->listener, POLLIN } };
+        poll(waits, LENGTH(waits),
+             session->handlers > 0 ? -1 : (int)((deadline - now) / USEC_PER_MS) + 1);
+        enum reason reason = session->site->state.ledger->reason;
+        if (waits[0].revents && session->tally->stopped)
+            return "stopped";
+        if (waits[0].revents)
+            return reason == REASON_TIMEOUT ? "expired" : reason_name(reason);
+        reap(session);
+        if (waits[2].revents)
+            accept_call(session);
+    }
+}
+
+/* Closing the listener would drop the waiting connections, which can block. */
+static void close_socket(struct session *session)
+{
+    unlink(session->path);
+    shutdown(session->listener, SHUT_RDWR);
+    for (int socket; (socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+        session->handlers += connection_close(&socket) > 0;
+    fd_close(&session->listener);
+}
+
+/* Calls that were cut short still report from the state and the cgroup, and they hold the scratch.
+ * A caller can stall one for ever, so the session goes on counting against its owner, by a socket
+ * of a type that no client can connect to. */
+static void await_calls(struct session *session)
+{
+    uint64_t late = clock_boot_usec() + CALLS_END_MS * USEC_PER_MS;
+    CLOSED int place = -1;
+    while (session->handlers > 0) {
+        fd_wait(session->children, POLLIN, CALLS_END_MS);
+        reap(session);
+        /* Each time, since a `stop` that comes late removes it. */
+        if (session->handlers > 0 && clock_boot_usec() >= late && access(session->path, F_OK) < 0) {
+            fd_close(&place);
+            place = socket_listen(AT_FDCWD, session->path, SOCK_STREAM);
+        }
+    }
+    unlink(session->path);
+}
+
+static void record_session_end(const struct session *session, const char *why)
+{
+    struct json *fields = json_new(session->site->arena, JSON_OBJECT);
+    json_add_string(fields, "reason", why);
+    json_add_uint(fields, "caller_uid", session->owner);
+    json_add_uint(fields, "calls", session->tally->calls);
+    record_event(&session->site->state, "session_end", fields);
+}
+
+static int watch_children(struct session *session, struct error *err)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    session->children = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    session->tally = mmap(NULL, sizeof(*session->tally), PROT_READ | PROT_WRITE,
+                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (session->children < 0 || session->tally == MAP_FAILED)
+        return fail_errno(err, "cannot set up the session");
+    return 0;
+}
+
+static int begin(struct session *session, const struct visit *visit, struct error *err)
+{
+    struct site *site = session->site;
+    const struct call call = { site, visit };
+    struct order order = visit->order;
+    struct plan plan;
+    order.command = (const char *[]){ GUEST_LAUNCHER, "--idle", NULL };
+    int r = site_plan(site, &order, &plan, err);
+    if (r >= 0)
+        r = site_boot(site, SITE_SESSION, plan.limits.time, err);
+    if (r >= 0)
+        r = call_receive_inputs(&call, err);
+    if (r >= 0)
+        r = watch_children(session, err);
+    CLOSED int watch = r < 0 ? r : site_take(site, visit, &plan, err);
+    if (watch < 0)
+        return watch;
+    for (const char *const *variable = order.env; *variable; variable++)
+        json_add_string(site->env, NULL, *variable);
+    session->expires = clock_wall_usec() + plan.limits.time;
+    session->tally->last_call = clock_boot_usec();
+    return wire_send_mark(visit->socket, "done", err);
+}
+
+int session_run(struct site *site, const struct visit *visit, int pool, struct error *err)
+{
+    struct session session = {
+        .site = site,
+        .owner = visit->uid,
+        .path = session_socket_path(site->arena, visit->uid, site->id),
+        .listener = -1,
+        .idle = SMALLER(visit->order.idle ?: UINT64_MAX, site->profile.job.idle),
+    };
+    int r = open_socket(&session, err);
+    if (r >= 0)
+        r = begin(&session, visit, err);
+    const char *why = NULL;
+    if (r >= 0) {
+        fd_close(&pool);
+        why = serve(&session);
+    }
+    close_socket(&session);
+    if (why) {
+        record_session_end(&session, why);
+        await_calls(&session);
+    }
+    return r;
+}

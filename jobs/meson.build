@@ -1,0 +1,78 @@
+job_protocol_needs = [shim, libmd]
+job_protocol_sources = files(
+    'protocol/connection.c',
+    'protocol/order.c',
+    'protocol/sockets.c',
+    'protocol/wire.c',
+)
+job_protocol = declare_dependency(
+    link_with: static_library('job_protocol', job_protocol_sources, dependencies: job_protocol_needs),
+    dependencies: job_protocol_needs,
+)
+
+job_keeper_needs = [job_protocol, shim]
+job_keeper_sources = files(
+    'keeper/attend.c',
+    'keeper/call.c',
+    'keeper/helper.c',
+    'keeper/host_root.c',
+    'keeper/image.c',
+    'keeper/inputs.c',
+    'keeper/job_sandbox.c',
+    'keeper/keeper.c',
+    'keeper/session.c',
+    'keeper/spec.c',
+)
+job_keeper = declare_dependency(
+    link_with: static_library('job_keeper', job_keeper_sources, dependencies: job_keeper_needs),
+    dependencies: job_keeper_needs,
+)
+
+job_client_needs = [job_protocol, job_keeper, cli]
+job_client_sources = files(
+    'client/capture.c',
+    'client/client.c',
+    'client/connect.c',
+    'client/download.c',
+    'client/flags.c',
+    'client/job.c',
+    'client/session.c',
+    'client/streams.c',
+    'client/upload.c',
+)
+job_client = declare_dependency(
+    link_with: static_library('job_client', job_client_sources, dependencies: job_client_needs),
+    dependencies: job_client_needs,
+)
+
+job_pool_needs = [job_client]
+job_pool_sources = files(
+    'pool/keepers.c',
+    'pool/main.c',
+    'pool/pool.c',
+    'pool/queue.c',
+)
+job_pool = declare_dependency(
+    link_with: static_library('job_pool', job_pool_sources, dependencies: job_pool_needs),
+    dependencies: job_pool_needs,
+)
+
+job_collect_needs = [job_protocol, profiles]
+job_collect_sources = files(
+    'collect/collect.c',
+)
+job_collect = declare_dependency(
+    link_with: static_library('job_collect', job_collect_sources, dependencies: job_collect_needs),
+    dependencies: job_collect_needs,
+)
+
+job_unpack_needs = [base, dependency('libarchive')]
+job_unpack_sources = files(
+    'unpack/layer.c',
+    'unpack/member.c',
+    'unpack/unpack.c',
+)
+job_unpack = declare_dependency(
+    link_with: static_library('job_unpack', job_unpack_sources, dependencies: job_unpack_needs),
+    dependencies: job_unpack_needs,
+)

@@ -1,0 +1,36 @@
+/* A pool's keepers: those that boot, those that wait, and those that have a job. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "jobs/keeper/keeper.h"
+
+enum slot_state {
+    SLOT_BOOTING,
+    SLOT_READY,
+    SLOT_BUSY,
+    SLOT_STATES
+};
+
+struct stock {
+    struct offer offer; /* with no profile, nothing boots */
+    unsigned size;
+    sd_event *event;
+    void *context;
+    /* A keeper has become ready or has gone. `failure` is why one could not boot, or NULL. */
+    void (*changed)(void *context, const char *failure);
+
+    struct slot *slots;
+    unsigned counts[SLOT_STATES];
+    sd_event_source *refill;
+    uint64_t backoff;
+};
+
+MUST_CHECK int stock_open(struct stock *stock, struct error *err);
+/* Gives a user's connection to a ready keeper, if `may_park` and there is one, and else to a new
+ * one. On success, takes `*connection` and holds it until that keeper hangs up. */
+MUST_CHECK int stock_dispatch(struct stock *stock, int *connection, uid_t user, bool may_park,
+                              struct error *err);
+unsigned stock_count_jobs(const struct stock *stock, uid_t user);
+/* Ends every sandbox that has no job, and soon boots others. */
+void stock_retire(struct stock *stock);

@@ -1,0 +1,45 @@
+/* How a monitor comes to be. Its creator forks it, and the two talk over a socket:
+ *
+ *     creator: go (the cgroup exists)    monitor: ready, or an error    creator: commit
+ *
+ * A monitor whose creator goes away before the commit ends what it made. */
+#pragma once
+
+#include "shim/monitor/monitor.h"
+
+struct birth {
+    const struct state *state, *sandbox;
+    const struct profile *profile;
+    int creator;
+    int stdio[3];
+    const char *console_socket; /* or NULL */
+    bool bound;                 /* it also ends if its creator goes away after the commit */
+    bool parked;                /* see shim/monitor/parked.h */
+    size_t tail;                /* for an exec: see relay_keep_tail */
+};
+
+/* Leaves the creator's session, takes `stdio` or a terminal for the engine, and closes every other
+ * descriptor but the birth's own and those of `bundle`, which may be NULL. */
+MUST_CHECK int birth_detach(const struct birth *birth, const struct bundle *bundle,
+                            struct error *err);
+
+/* A container's monitor, ready for birth_join. */
+struct monitor birth_container_monitor(const struct birth *birth, const struct monitor_kind *kind,
+                                       const struct plan *plan);
+
+/* For a container's monitor: detaches, claims the state, and on "go" enters the sandbox's cgroup,
+ * where the engine will look for its usage and for out-of-memory. */
+MUST_CHECK int birth_join(const struct birth *birth, struct monitor *monitor,
+                          const struct bundle *bundle, struct error *err);
+
+/* Enters the view of `plan` (NULL for an exec), tells the creator how the set-up went, hands it
+ * `fds`, watches for its commit or its end, and goes on to the kind's `live`. */
+_Noreturn void birth_complete(const struct birth *birth, struct monitor *monitor,
+                              const struct plan *plan, int result, struct fd_list *fds,
+                              struct error *err);
+
+/* The three kinds of monitor. */
+_Noreturn void monitor_sandbox(const struct birth *birth, struct bundle *bundle);
+_Noreturn void monitor_member(const struct birth *birth, struct bundle *bundle);
+_Noreturn void monitor_exec(const struct birth *birth, const struct exec_plan *plan,
+                            const char *name, uint64_t time_limit, uint64_t output_limit);

@@ -1,7 +1,0 @@
-#pragma once
-
-#include "shim/operate/doctor/doctor.h"
-#include "shim/operate/doctor/probe.h"
-
-/* Runs the probe through the target, and reports a verdict on each of runmoat's promises. */
-void check_promises(struct doctor *doctor, const struct target *target);
