@@ -108,14 +108,14 @@ static int on_array(void *context)
     return open_container(context, JSON_ARRAY);
 }
 
-struct key {
+struct seen_key {
     const char *text;
     unsigned line;
 };
 
 static int compare_keys(const void *a, const void *b)
 {
-    return strcmp(((const struct key *)a)->text, ((const struct key *)b)->text);
+    return strcmp(((const struct seen_key *)a)->text, ((const struct seen_key *)b)->text);
 }
 
 /* Sorts, since comparing every pair would let a large object stall the parser. */
@@ -123,10 +123,10 @@ static int on_object_end(void *context)
 {
     struct parser *p = context;
     const struct json *object = p->open[--p->depth];
-    FREED struct key *keys = must_calloc(object->count, sizeof(*keys));
+    FREED struct seen_key *keys = must_calloc(object->count, sizeof(*keys));
     size_t count = 0;
     JSON_FOREACH(member, object)
-        keys[count++] = (struct key){ member->key, member->line };
+        keys[count++] = (struct seen_key){ member->key, member->line };
     qsort(keys, count, sizeof(*keys), compare_keys);
 
     for (size_t i = 1; i < count; i++)

@@ -81,14 +81,14 @@ static int join(int monitor)
     return r < 0 ? r : enter(monitor, "ns/mnt");
 }
 
-struct entry {
+struct joining {
     int monitor;
     const struct spawn *spawn;
 };
 
 static int join_then_prepare(void *context)
 {
-    const struct entry *entry = context;
+    const struct joining *entry = context;
     int r = join(entry->monitor);
     return r < 0 || !entry->spawn->prepare ? r : entry->spawn->prepare(entry->spawn->context);
 }
@@ -101,7 +101,7 @@ pid_t namespace_spawn(int monitor, const struct spawn *spawn, struct error *err)
     if (own < 0)
         return fail_code(err, own, "cannot enter the sandbox's namespaces");
 
-    struct entry entry = { monitor, spawn };
+    struct joining entry = { monitor, spawn };
     struct spawn inside = *spawn;
     inside.prepare = join_then_prepare;
     inside.context = &entry;

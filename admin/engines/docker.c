@@ -8,7 +8,7 @@
 #define BLANKS " \t\r\n\v\f"
 
 /* Offsets into the text. */
-struct member {
+struct object_member {
     size_t before; /* the "{" or "," in front of it */
     size_t value;
     size_t after; /* the "," or "}" behind it */
@@ -69,7 +69,7 @@ static size_t find_outer(const char *text, size_t at, const char *wanted)
 
 /* `object` is the parsed form of what opens at `brace`. */
 static bool find_member(const char *text, size_t brace, const struct json *object, const char *key,
-                        struct member *ret)
+                        struct object_member *ret)
 {
     ret->after = brace;
     JSON_FOREACH(member, object) {
@@ -101,7 +101,7 @@ static void insert_member(struct buffer *out, const char *text, size_t brace, co
            arena_printf(&arena, "%s%s", member, empty ? closing_break : ","));
 }
 
-static void delete_member(struct buffer *out, const char *text, struct member member)
+static void delete_member(struct buffer *out, const char *text, struct object_member member)
 {
     if (text[member.after] == ',') {
         splice(out, text, member.before + 1, member.after + 1, "");
@@ -155,7 +155,7 @@ static int add_entry(struct span source, const struct runtime_entry *entry, stru
     const char *outer = arena_printf(&arena, "%s%s", newline, indent);
     const char *line = arena_printf(&arena, "%s%s%s", outer, indent, format_entry(&arena, entry));
 
-    struct member runtimes;
+    struct object_member runtimes;
     size_t brace = strspn(text, BLANKS);
     if (!find_member(text, brace, root, "runtimes", &runtimes))
         insert_member(out, text, brace,
@@ -177,7 +177,7 @@ static int remove_entry(struct span source, const char *name, struct buffer *out
         return r;
     const char *text = arena_copy(&arena, source.data, source.size);
     const struct json *all = json_get(root, "runtimes");
-    struct member runtimes, entry;
+    struct object_member runtimes, entry;
     if (!all || !find_member(text, strspn(text, BLANKS), root, "runtimes", &runtimes) ||
         !find_member(text, runtimes.value, all, name, &entry))
         return fail(err, -ENOENT, "has no runtime named %s", name);

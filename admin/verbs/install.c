@@ -14,7 +14,7 @@
 #define LINK_DIRECTORY "/usr/local/bin"
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./"
 
-struct request {
+struct install_flags {
     const struct invocation *call;
     const struct engine_type *engine;
     const char *path;
@@ -23,10 +23,10 @@ struct request {
     const char *self;
 };
 
-static int parse_request(const struct invocation *call, char **args, struct request *ret,
+static int parse_request(const struct invocation *call, char **args, struct install_flags *ret,
                          struct error *err)
 {
-    *ret = (struct request){ call, .profiles = json_new(call->arena, JSON_ARRAY) };
+    *ret = (struct install_flags){ call, .profiles = json_new(call->arena, JSON_ARRAY) };
     const struct option_spec flags[] = {
         { "profile", .list = ret->profiles },
         { "config", .value = &ret->path },
@@ -58,7 +58,7 @@ static int parse_request(const struct invocation *call, char **args, struct requ
 }
 
 /* `program` is a path, or a name on a daemon's PATH. */
-static bool is_self(const struct request *request, const char *program)
+static bool is_self(const struct install_flags *request, const char *program)
 {
     struct arena *arena = request->call->arena;
     struct span rest = span_of_text(SYSTEM_PATH), directory;
@@ -72,7 +72,7 @@ static bool is_self(const struct request *request, const char *program)
 }
 
 /* The link through which an engine that cannot pass arguments selects a profile, or NULL. */
-static const char *link_of(const struct request *request, const char *name)
+static const char *link_of(const struct install_flags *request, const char *name)
 {
     if (request->engine->takes_arguments || text_is(name, "runmoat"))
         return NULL;
@@ -87,8 +87,8 @@ static void add_flag(struct json *arguments, const char *flag, const char *value
     json_add_string(arguments, NULL, value);
 }
 
-static int plan_entry(const struct request *request, const char *profile, struct runtime_entry *ret,
-                      struct error *err)
+static int plan_entry(const struct install_flags *request, const char *profile,
+                      struct runtime_entry *ret, struct error *err)
 {
     const struct invocation *call = request->call;
     struct json *arguments = json_new(call->arena, JSON_ARRAY);
@@ -118,7 +118,7 @@ static int plan_entry(const struct request *request, const char *profile, struct
 }
 
 /* An entry may have flags of the operator's besides. */
-static bool does_the_same(const struct request *request, const struct runtime_entry *found,
+static bool does_the_same(const struct install_flags *request, const struct runtime_entry *found,
                           const struct runtime_entry *wanted)
 {
     for (const char *const *word = wanted->arguments; word && *word; word += 2)
@@ -132,8 +132,8 @@ static bool does_the_same(const struct request *request, const struct runtime_en
     return text_is(profile ?: "default", runtime_profile(wanted->name));
 }
 
-static int add_profile(const struct request *request, struct config_file *file, const char *name,
-                       struct error *err)
+static int add_profile(const struct install_flags *request, struct config_file *file,
+                       const char *name, struct error *err)
 {
     struct arena *arena = request->call->arena;
     struct profile profile;
@@ -160,7 +160,7 @@ static int add_profile(const struct request *request, struct config_file *file, 
     return r < 0 ? fail_within(err, r, "%s", file->path) : 0;
 }
 
-static int make_link(const struct request *request, const char *name, struct error *err)
+static int make_link(const struct install_flags *request, const char *name, struct error *err)
 {
     const char *link = link_of(request, name);
     if (!link || is_self(request, link))
@@ -195,7 +195,7 @@ static int save(const struct config_file *file, struct error *err)
 int verb_install(const struct invocation *call, char **args, struct error *err)
 {
     CONFIG_FILE(file);
-    struct request request;
+    struct install_flags request;
     int r = parse_request(call, args, &request, err);
     if (r >= 0)
         r = config_open(call->arena, request.engine, request.path, !request.dry_run, &file, err);
@@ -225,14 +225,15 @@ int verb_install(const struct invocation *call, char **args, struct error *err)
     return 0;
 }
 
-static bool is_chosen(const struct request *request, const char *name)
+static bool is_chosen(const struct install_flags *request, const char *name)
 {
     const char *profile = runtime_profile(name);
     return profile && (request->profiles->count == 0 ||
                        text_in(profile, json_as_strings(request->call->arena, request->profiles)));
 }
 
-static int remove_chosen(const struct request *request, struct config_file *file, struct error *err)
+static int remove_chosen(const struct install_flags *request, struct config_file *file,
+                         struct error *err)
 {
     for (const struct runtime_entry *entry = file->config.entries; entry; entry = entry->next) {
         if (!is_chosen(request, entry->name))
@@ -249,7 +250,7 @@ static int remove_chosen(const struct request *request, struct config_file *file
     return 0;
 }
 
-static void remove_links(const struct request *request, const struct config_file *file)
+static void remove_links(const struct install_flags *request, const struct config_file *file)
 {
     for (const struct runtime_entry *entry = file->config.entries; entry; entry = entry->next) {
         const char *link = link_of(request, entry->name);
@@ -262,7 +263,7 @@ static void remove_links(const struct request *request, const struct config_file
 int verb_uninstall(const struct invocation *call, char **args, struct error *err)
 {
     CONFIG_FILE(file);
-    struct request request;
+    struct install_flags request;
     int r = parse_request(call, args, &request, err);
     if (r < 0)
         return r;

@@ -16,7 +16,7 @@
 #define STOP_TIMEOUT_USEC (2 * USEC_PER_SEC)
 
 /* One method call on the manager, and the job that it may start. */
-struct request {
+struct bus_call {
     const char *unit;
     sd_bus *bus;
     sd_bus_message *call, *reply;
@@ -25,7 +25,7 @@ struct request {
     char result[32];
 };
 
-static void request_free(struct request *request)
+static void request_free(struct bus_call *request)
 {
     sd_bus_error_free(&request->error);
     sd_bus_message_unref(request->call);
@@ -35,7 +35,7 @@ static void request_free(struct request *request)
 
 static int on_job_removed(sd_bus_message *message, void *context, UNUSED sd_bus_error *error)
 {
-    struct request *request = context;
+    struct bus_call *request = context;
     uint32_t id;
     const char *job, *unit, *result;
     if (sd_bus_message_read(message, "uoss", &id, &job, &unit, &result) >= 0 &&
@@ -44,7 +44,7 @@ static int on_job_removed(sd_bus_message *message, void *context, UNUSED sd_bus_
     return 0;
 }
 
-static int request_open(struct request *request, const char *method)
+static int request_open(struct bus_call *request, const char *method)
 {
     int r = sd_bus_open_system(&request->bus);
     if (r >= 0)
@@ -56,12 +56,12 @@ static int request_open(struct request *request, const char *method)
     return r < 0 ? r : sd_bus_message_append(request->call, "s", request->unit);
 }
 
-static int request_send(struct request *request)
+static int request_send(struct bus_call *request)
 {
     return sd_bus_call(request->bus, request->call, TIMEOUT_USEC, &request->error, &request->reply);
 }
 
-static int request_await_job(struct request *request)
+static int request_await_job(struct bus_call *request)
 {
     uint64_t deadline = clock_boot_usec() + TIMEOUT_USEC;
     int r = sd_bus_message_read(request->reply, "o", &request->job);
@@ -73,7 +73,8 @@ static int request_await_job(struct request *request)
     return r < 0 || text_is(request->result, "done") ? r : -ECANCELED;
 }
 
-static int request_result(const struct request *request, int r, const char *verb, struct error *err)
+static int request_result(const struct bus_call *request, int r, const char *verb,
+                          struct error *err)
 {
     if (r >= 0)
         return 0;
@@ -117,7 +118,7 @@ static int append_scope(sd_bus_message *call, const struct cgroup *cgroup, pid_t
 int scope_start(const struct cgroup *cgroup, const struct cgroup_limits *limits, pid_t pid,
                 uint64_t lifetime, struct error *err)
 {
-    CLEANUP(request_free) struct request request = { .unit = cgroup->unit };
+    CLEANUP(request_free) struct bus_call request = { .unit = cgroup->unit };
     int r = request_open(&request, "StartTransientUnit");
     if (r >= 0)
         r = sd_bus_message_append(request.call, "s", "fail");
@@ -140,7 +141,7 @@ int scope_start(const struct cgroup *cgroup, const struct cgroup_limits *limits,
 
 int scope_update(const struct cgroup *cgroup, const struct cgroup_limits *limits, struct error *err)
 {
-    CLEANUP(request_free) struct request request = { .unit = cgroup->unit };
+    CLEANUP(request_free) struct bus_call request = { .unit = cgroup->unit };
     int r = request_open(&request, "SetUnitProperties");
     if (r >= 0)
         r = sd_bus_message_append(request.call, "b", 1);
@@ -155,7 +156,7 @@ int scope_update(const struct cgroup *cgroup, const struct cgroup_limits *limits
 
 int scope_stop(const struct cgroup *cgroup, struct error *err)
 {
-    CLEANUP(request_free) struct request request = { .unit = cgroup->unit };
+    CLEANUP(request_free) struct bus_call request = { .unit = cgroup->unit };
     int r = request_open(&request, "StopUnit");
     if (r >= 0)
         r = sd_bus_message_append(request.call, "s", "replace");

@@ -102,7 +102,7 @@ static int send_ending(const struct attendant *attendant, struct error *err)
     json_add_bool(message, "cut", json_get_uint(output, "dropped", 0) > 0);
     json_add_copy(message, "denied", attendant->denied);
 
-    struct cgroup_usage used = cgroup_read_usage(&attendant->given->site->state.cgroup);
+    struct cgroup_usage used = cgroup_read_usage(&attendant->given->sandbox->state.cgroup);
     struct json *usage = json_add_object(message, "usage");
     json_add_copy(usage, "wall_seconds", json_get(ending, "wall_seconds"));
     json_add_millionths(usage, "cpu_seconds",
@@ -147,13 +147,13 @@ static int listen_to_all(struct attendant *attendant, struct error *err)
 
 int attend(const struct attendance *attendance, struct error *err)
 {
-    struct arena *arena = attendance->site->arena;
+    struct arena *arena = attendance->sandbox->arena;
     struct attendant attendant = { attendance, arena, .input = NO_STREAM,
                                    .denied = json_new(arena, JSON_ARRAY), .err = err };
     attendant.input.context = &attendant;
     attendant.input.observe = observe_input;
     attendant.input.moved = on_input_moved;
-    stdin_record_open(&attendant.record, attendance->site);
+    stdin_record_open(&attendant.record, attendance->sandbox);
 
     int r = listen_to_all(&attendant, err);
     if (r >= 0)

@@ -5,10 +5,10 @@
 #include "jobs/keeper/job_sandbox.h"
 
 struct attendance {
-    const struct site *site;
+    const struct job_sandbox *sandbox;
     int client;
     int link;   /* to the command's monitor, which sends its ending there */
-    int watch;  /* see site_watch */
+    int watch;  /* see job_sandbox_watch */
     int *pipes; /* our ends of its three streams, which this closes */
     uint64_t text_limit;
     uint64_t cpu_before;

@@ -25,17 +25,17 @@ static void on_alarm(UNUSED int number)
 
 int call_receive_inputs(const struct call *call, struct error *err)
 {
-    const struct site *site = call->site;
-    struct json *answer = json_new(site->arena, JSON_OBJECT);
-    json_add_string(answer, "id", site->id);
-    json_add_bool(answer, "pooled", site->pooled);
-    int r = wire_send(call->visit->socket, answer, NULL, err);
+    const struct job_sandbox *sandbox = call->sandbox;
+    struct json *answer = json_new(sandbox->arena, JSON_OBJECT);
+    json_add_string(answer, "id", sandbox->id);
+    json_add_bool(answer, "pooled", sandbox->pooled);
+    int r = wire_send(call->caller->socket, answer, NULL, err);
     if (r < 0)
         return r;
-    slow_client = call->visit->socket;
+    slow_client = call->caller->socket;
     signal(SIGALRM, on_alarm);
     alarm(TRANSFER_USEC / USEC_PER_SEC);
-    r = inputs_receive(site, call->visit->socket, err);
+    r = inputs_receive(sandbox, call->caller->socket, err);
     if (alarm(0) == 0 && r < 0)
         return fail(err, -ETIMEDOUT, "the inputs took more than %s to arrive",
                     format_duration(TRANSFER_USEC).text);
@@ -64,56 +64,56 @@ static int send_command(int pipe, const struct plan *plan, struct error *err)
 
 int call_run_job(const struct call *call, const struct plan *plan, struct error *err)
 {
-    struct site *site = call->site;
-    CLOSED int watch = site_take(site, call->visit, plan, err);
+    struct job_sandbox *sandbox = call->sandbox;
+    CLOSED int watch = job_sandbox_take(sandbox, call->caller, plan, err);
     if (watch < 0)
         return watch;
     const struct attendance attendance = {
-        .site = site,
-        .client = call->visit->socket,
-        .link = site->monitor.link,
+        .sandbox = sandbox,
+        .client = call->caller->socket,
+        .link = sandbox->monitor.link,
         .watch = watch,
-        .pipes = site->pipes,
-        .text_limit = site_text_limit(site, plan->limits.output),
-        .cpu_before = cgroup_read_usage(&site->state.cgroup).cpu_usec,
+        .pipes = sandbox->pipes,
+        .text_limit = job_sandbox_text_limit(sandbox, plan->limits.output),
+        .cpu_before = cgroup_read_usage(&sandbox->state.cgroup).cpu_usec,
     };
-    int r = send_command(site->pipes[0], plan, err);
+    int r = send_command(sandbox->pipes[0], plan, err);
     if (r >= 0)
         r = attend(&attendance, err);
-    if (r >= 0 && (call->visit->order.collect || site->workdir) &&
-        fd_wait(site->monitor.link, POLLIN, TRANSFER_USEC / USEC_PER_MS) <= 0)
+    if (r >= 0 && (call->caller->order.collect || sandbox->workdir) &&
+        fd_wait(sandbox->monitor.link, POLLIN, TRANSFER_USEC / USEC_PER_MS) <= 0)
         return fail(err, -ETIMEDOUT, "the sandbox did not die, so its files may still change");
     return r;
 }
 
 int call_run_exec(const struct call *call, struct error *err)
 {
-    const struct site *site = call->site;
-    const struct order *order = &call->visit->order;
+    const struct job_sandbox *sandbox = call->sandbox;
+    const struct order *order = &call->caller->order;
     CLEANUP(fd_list_close) struct fd_list ours = { { -1, -1, -1 }, 3 }, theirs = { 0 };
-    CLOSED int watch = site_watch(site, err);
-    int r = watch < 0 ? watch : site_make_pipes(ours.fds, &theirs, err);
+    CLOSED int watch = job_sandbox_watch(sandbox, err);
+    int r = watch < 0 ? watch : job_sandbox_make_pipes(ours.fds, &theirs, err);
     if (r < 0)
         return r;
-    uint64_t output = SMALLER(order->output ?: UINT64_MAX, site->state.ledger->output);
+    uint64_t output = SMALLER(order->output ?: UINT64_MAX, sandbox->state.ledger->output);
     struct attendance attendance = {
-        .site = site,
-        .client = call->visit->socket,
+        .sandbox = sandbox,
+        .client = call->caller->socket,
         .watch = watch,
         .pipes = ours.fds,
-        .text_limit = site_text_limit(site, output),
-        .cpu_before = cgroup_read_usage(&site->state.cgroup).cpu_usec,
+        .text_limit = job_sandbox_text_limit(sandbox, output),
+        .cpu_before = cgroup_read_usage(&sandbox->state.cgroup).cpu_usec,
     };
     const struct execution execution = {
-        .process = site_process(site, order),
+        .process = job_sandbox_process(sandbox, order),
         .streams.stdio = { theirs.fds[0], theirs.fds[1], theirs.fds[2] },
         .bound = true,
-        .time_limit = order->time < site->state.ledger->time ? order->time : 0,
+        .time_limit = order->time < sandbox->state.ledger->time ? order->time : 0,
         .output_limit = output,
         .tail = order->captured ? attendance.text_limit : 0,
     };
     struct child child;
-    r = container_exec(&site->state, &execution, &child, err);
+    r = container_exec(&sandbox->state, &execution, &child, err);
     fd_list_close(&theirs);
     if (r < 0)
         return r;
@@ -127,40 +127,41 @@ int call_run_exec(const struct call *call, struct error *err)
 
 static struct json *describe_policy(const struct call *call)
 {
-    const struct job_policy *policy = &call->site->profile.job;
-    struct json *arguments = json_new(call->site->arena, JSON_OBJECT);
+    const struct job_policy *policy = &call->sandbox->profile.job;
+    struct json *arguments = json_new(call->sandbox->arena, JSON_OBJECT);
     json_add_uint(arguments, "file_size", policy->file_size);
     json_add_uint(arguments, "total_size", policy->total_size);
     json_add_uint(arguments, "files", policy->files);
     json_add_uint(arguments, "depth", policy->depth);
     json_add_strings(arguments, "types", policy->types);
-    json_add_strings(arguments, "wanted", call->visit->order.wanted);
+    json_add_strings(arguments, "wanted", call->caller->order.wanted);
     return arguments;
 }
 
 static int collect(const struct call *call, struct error *err)
 {
-    const struct site *site = call->site;
-    CLOSED int out = file_open(site->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
+    const struct job_sandbox *sandbox = call->sandbox;
+    CLOSED int out =
+        file_open(sandbox->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
     if (out < 0) {
-        struct json *message = json_new(site->arena, JSON_OBJECT);
+        struct json *message = json_new(sandbox->arena, JSON_OBJECT);
         json_add_string(message, "path", ".");
         json_add_string(message, "skipped", out == -ELOOP ? "link" : "missing");
-        return wire_send(call->visit->socket, message, NULL, err);
+        return wire_send(call->caller->socket, message, NULL, err);
     }
-    struct json *totals = NULL, *fields = json_new(site->arena, JSON_OBJECT);
-    int r = helper_run("runmoat-collect", describe_policy(call), call->visit->socket, out,
+    struct json *totals = NULL, *fields = json_new(sandbox->arena, JSON_OBJECT);
+    int r = helper_run("runmoat-collect", describe_policy(call), call->caller->socket, out,
                        TRANSFER_USEC / USEC_PER_MS, &totals, err);
     for (const char *const *key = (const char *[]){ "files", "bytes", "skipped", NULL }; *key;
          key++)
         json_add_uint(fields, *key, json_get_uint(totals, *key, 0));
     json_add_bool(fields, "complete", r >= 0);
-    record_event(&site->state, "results", fields);
+    record_event(&sandbox->state, "results", fields);
     return r;
 }
 
 int call_finish(const struct call *call, struct error *err)
 {
-    int r = call->visit->order.collect ? collect(call, err) : 0;
-    return r < 0 ? r : wire_send_mark(call->visit->socket, "done", err);
+    int r = call->caller->order.collect ? collect(call, err) : 0;
+    return r < 0 ? r : wire_send_mark(call->caller->socket, "done", err);
 }

@@ -4,8 +4,8 @@
 #include "jobs/keeper/job_sandbox.h"
 
 struct call {
-    struct site *site;
-    const struct visit *visit;
+    struct job_sandbox *sandbox;
+    const struct caller *caller;
 };
 
 /* Accepts the order, and stores what the client sends. */

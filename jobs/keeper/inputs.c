@@ -19,7 +19,7 @@
 #define RECORD_OVERHEAD 128 /* the keys that every event has */
 
 /* `content` is NULL unless the profile wants it. Data that is not text is kept by hash alone. */
-static void record_input(const struct site *site, const char *path, uint64_t size,
+static void record_input(const struct job_sandbox *sandbox, const char *path, uint64_t size,
                          const struct digest *digest, const struct buffer *content)
 {
     ARENA(arena);
@@ -29,8 +29,8 @@ static void record_input(const struct site *site, const char *path, uint64_t siz
     json_add_string(fields, "path", path);
     json_add_uint(fields, "size", size);
     json_add_string(fields, "sha256", digest->text);
-    json_add_uint(fields, "caller_uid", site->caller);
-    _Atomic uint64_t *spent = &site->state.ledger->input_records;
+    json_add_uint(fields, "caller_uid", sandbox->owner);
+    _Atomic uint64_t *spent = &sandbox->state.ledger->input_records;
     if (*spent < RECORDS_MAX && content && strlen(buffer_text(content)) == content->size) {
         json_add_string(fields, "content", secret_mask(&arena, buffer_text(content)));
         json_add_bool(fields, "content_cut", content->size < size);
@@ -38,20 +38,20 @@ static void record_input(const struct site *site, const char *path, uint64_t siz
     /* As it is written, since one byte can take six. */
     json_write(&text, fields);
     *spent += RECORD_OVERHEAD + text.size;
-    record_event(&site->state, "input", fields);
+    record_event(&sandbox->state, "input", fields);
 }
 
-static int store_file(const struct site *site, int socket, int parent, const char *path,
+static int store_file(const struct job_sandbox *sandbox, int socket, int parent, const char *path,
                       const struct json *message, struct error *err)
 {
     BUFFER(content);
     struct digest digest;
     uint64_t size = json_get_uint(message, "size", 0);
-    if (size > site->profile.limits.scratch)
+    if (size > sandbox->profile.limits.scratch)
         return fail(err, -EFBIG,
                     "it is larger than the %s of scratch (an operator can raise "
                     "limits.scratch)",
-                    format_size(site->profile.limits.scratch).text);
+                    format_size(sandbox->profile.limits.scratch).text);
     /* Nameless until it is whole, so a session keeps the file that a failed `put` would replace. */
     mode_t mode = json_get_bool(message, "executable") ? 0555 : 0444;
     CLOSED int file = file_open(parent, ".", O_RDWR | O_TMPFILE, mode, 0);
@@ -64,14 +64,15 @@ static int store_file(const struct site *site, int socket, int parent, const cha
     if (linkat(AT_FDCWD, fd_path(file).text, parent, path_name(path), AT_SYMLINK_FOLLOW) < 0)
         return fail_errno(err, "cannot write it");
 
-    bool wanted = site->profile.job.audit_content && lseek(file, 0, SEEK_SET) == 0;
+    bool wanted = sandbox->profile.job.audit_content && lseek(file, 0, SEEK_SET) == 0;
     r = wanted ? fd_read_all(file, CONTENT_MAX, &content) : 0;
-    record_input(site, path + 1, size, &digest,
+    record_input(sandbox, path + 1, size, &digest,
                  wanted && (r >= 0 || r == -EFBIG) ? &content : NULL);
     return 0;
 }
 
-static int store(const struct site *site, int socket, const struct json *message, struct error *err)
+static int store(const struct job_sandbox *sandbox, int socket, const struct json *message,
+                 struct error *err)
 {
     const char *given = json_get_string(message, "path") ?: "";
     const char *path = path_clean(message->arena, given);
@@ -79,19 +80,20 @@ static int store(const struct site *site, int socket, const struct json *message
         return fail(err, -EINVAL, "\"%.200s\" cannot be an input's name", given);
     if (path_depth(path) > JOB_DEPTH_MAX)
         return fail(err, -EINVAL, "the input %.200s is more than %d deep", given, JOB_DEPTH_MAX);
-    if (site->state.ledger->input_records >= RECORDS_MAX)
+    if (sandbox->state.ledger->input_records >= RECORDS_MAX)
         return fail(err, -EDQUOT, "this sandbox's inputs have used their %s of the audit log",
                     format_size(RECORDS_MAX).text);
     bool directory = json_get_bool(message, "directory");
     CLOSED int parent = rootfs_open_directory(
-        site->inputs, directory ? path : path_parent(message->arena, path), err);
-    int r = parent < 0 || directory ? parent : store_file(site, socket, parent, path, message, err);
+        sandbox->inputs, directory ? path : path_parent(message->arena, path), err);
+    int r =
+        parent < 0 || directory ? parent : store_file(sandbox, socket, parent, path, message, err);
     return r < 0 ? fail_within(err, r, "input %s", given) : 0;
 }
 
-int inputs_receive(const struct site *site, int socket, struct error *err)
+int inputs_receive(const struct job_sandbox *sandbox, int socket, struct error *err)
 {
-    uint64_t limit = site->profile.job.inputs;
+    uint64_t limit = sandbox->profile.job.inputs;
     for (uint64_t count = 0;; count++) {
         ARENA(arena);
         struct json *message;
@@ -101,15 +103,15 @@ int inputs_receive(const struct site *site, int socket, struct error *err)
         if (count == limit)
             return fail(err, -E2BIG,
                         "more than %" PRIu64 " inputs (an operator can raise job.inputs)", limit);
-        r = store(site, socket, message, err);
+        r = store(sandbox, socket, message, err);
         if (r < 0)
             return r;
     }
 }
 
-void stdin_record_open(struct stdin_record *record, const struct site *site)
+void stdin_record_open(struct stdin_record *record, const struct job_sandbox *sandbox)
 {
-    *record = (struct stdin_record){ site };
+    *record = (struct stdin_record){ sandbox };
     SHA256Init(&record->hash);
 }
 
@@ -117,7 +119,7 @@ void stdin_record_add(struct stdin_record *record, struct span bytes)
 {
     SHA256Update(&record->hash, bytes.data, bytes.size);
     record->size += bytes.size;
-    if (record->site->profile.job.audit_content)
+    if (record->sandbox->profile.job.audit_content)
         buffer_append(&record->content, bytes.data,
                       SMALLER(bytes.size, CONTENT_MAX - record->content.size));
 }
@@ -128,8 +130,8 @@ void stdin_record_flush(struct stdin_record *record)
     if (record->size == 0)
         return;
     SHA256End(&record->hash, digest.text);
-    record_input(record->site, NULL, record->size, &digest,
+    record_input(record->sandbox, NULL, record->size, &digest,
                  record->content.data ? &record->content : NULL);
     buffer_free(&record->content);
-    stdin_record_open(record, record->site);
+    stdin_record_open(record, record->sandbox);
 }

@@ -16,9 +16,9 @@
 #include "shim/record.h"
 #include "shim/stage.h"
 
-struct site site_new(const struct invocation *call)
+struct job_sandbox job_sandbox_new(const struct invocation *call)
 {
-    struct site site = {
+    struct job_sandbox sandbox = {
         .call = *call,
         .arena = call->arena,
         .id = arena_printf(call->arena, "job-%08x%08x", arc4random(), arc4random()),
@@ -31,23 +31,24 @@ struct site site_new(const struct invocation *call)
         .root = -1,
         .inputs = -1,
     };
-    site.call.workspace = true;
-    json_add_string(site.env, NULL, "LANG=C.UTF-8");
-    return site;
+    sandbox.call.workspace = true;
+    json_add_string(sandbox.env, NULL, "LANG=C.UTF-8");
+    return sandbox;
 }
 
 /* As if the profile allowed it, so the rewriter still refuses what no profile can allow. */
-static void add_host_mount(struct site *site, const char *source, const char *destination,
+static void add_host_mount(struct job_sandbox *sandbox, const char *source, const char *destination,
                            bool write)
 {
-    struct profile *profile = &site->profile;
-    struct mount_rule *rules = arena_array(site->arena, profile->mount_count + 1, sizeof(*rules));
+    struct profile *profile = &sandbox->profile;
+    struct mount_rule *rules =
+        arena_array(sandbox->arena, profile->mount_count + 1, sizeof(*rules));
     for (size_t i = 0; i < profile->mount_count; i++)
         rules[i] = profile->mounts[i];
     rules[profile->mount_count++] = (struct mount_rule){ source, write };
     profile->mounts = rules;
 
-    struct json *mount = json_add_object(site->mounts, NULL);
+    struct json *mount = json_add_object(sandbox->mounts, NULL);
     json_add_string(mount, "type", "bind");
     json_add_string(mount, "source", source);
     json_add_string(mount, "destination", destination);
@@ -56,64 +57,65 @@ static void add_host_mount(struct site *site, const char *source, const char *de
 
 /* The descriptor shows that the caller can reach it. gVisor then checks each access against the
  * workload's user, who is the directory's owner. */
-static int add_workdir(struct site *site, const struct visit *visit, struct error *err)
+static int add_workdir(struct job_sandbox *sandbox, const struct caller *caller, struct error *err)
 {
     struct stat status;
-    const char *path = file_real_path(site->arena, visit->workdir);
-    if (!path || fstat(visit->workdir, &status) < 0 || !S_ISDIR(status.st_mode) ||
+    const char *path = file_real_path(sandbox->arena, caller->workdir);
+    if (!path || fstat(caller->workdir, &status) < 0 || !S_ISDIR(status.st_mode) ||
         !utf8_is_valid(span_of_text(path)))
         return fail(err, -EINVAL, "--workdir must be a directory, named in UTF-8");
-    const char *const *parent = site->profile.job.workdirs;
+    const char *const *parent = sandbox->profile.job.workdirs;
     while (*parent && !path_within(path, *parent))
         parent++;
     if (!*parent)
         return fail(err, -EPERM,
                     "the profile %s does not permit --workdir %s (an operator can list it in "
                     "job.workdirs)",
-                    site->profile.name, path);
-    if (visit->uid != 0 && status.st_uid != visit->uid)
+                    sandbox->profile.name, path);
+    if (caller->uid != 0 && status.st_uid != caller->uid)
         return fail(err, -EPERM, "--workdir %s is not yours", path);
-    if (status.st_uid == 0 && !site->profile.root)
+    if (status.st_uid == 0 && !sandbox->profile.root)
         return fail(err, -EPERM, "--workdir %s is root's, and the profile %s does not run as root",
-                    path, site->profile.name);
-    site->workdir = path;
-    site->workdir_handle = visit->workdir;
-    site->uid = status.st_uid;
-    site->gid = visit->uid == 0 ? status.st_gid : visit->gid;
-    add_host_mount(site, path, WORKSPACE_WORK, true);
+                    path, sandbox->profile.name);
+    sandbox->workdir = path;
+    sandbox->workdir_handle = caller->workdir;
+    sandbox->uid = status.st_uid;
+    sandbox->gid = caller->uid == 0 ? status.st_gid : caller->gid;
+    add_host_mount(sandbox, path, WORKSPACE_WORK, true);
     return 0;
 }
 
-static int use_host_root(struct site *site, struct error *err)
+static int use_host_root(struct job_sandbox *sandbox, struct error *err)
 {
     const char *const *shared;
-    int r = host_root_make(site->arena, site->uid, site->gid, &site->rootfs, &shared, err);
+    int r =
+        host_root_make(sandbox->arena, sandbox->uid, sandbox->gid, &sandbox->rootfs, &shared, err);
     for (; r >= 0 && *shared; shared++)
-        add_host_mount(site, *shared, *shared, false);
+        add_host_mount(sandbox, *shared, *shared, false);
     return r;
 }
 
-int site_prepare(struct site *site, const struct offer *offer, const struct visit *visit,
-                 struct error *err)
+int job_sandbox_prepare(struct job_sandbox *sandbox, const struct offer *offer,
+                        const struct caller *caller, struct error *err)
 {
-    site->profile = *offer->profile;
-    site->rootfs = offer->rootfs;
-    site->image = offer->image;
-    if (visit && visit->order.kind == ORDER_SESSION)
-        site->id = arena_printf(site->arena, "session%s", strchr(site->id, '-'));
+    sandbox->profile = *offer->profile;
+    sandbox->rootfs = offer->rootfs;
+    sandbox->image = offer->image;
+    if (caller && caller->order.kind == ORDER_SESSION)
+        sandbox->id = arena_printf(sandbox->arena, "session%s", strchr(sandbox->id, '-'));
     /* Or what a script had printed would be lost with it at the time limit. */
-    if (!site->profile.env.only_listed)
-        json_add_string(site->env, NULL, "PYTHONUNBUFFERED=1");
-    int r = visit && visit->order.workdir ? add_workdir(site, visit, err) : 0;
-    if (r < 0 || site->rootfs)
+    if (!sandbox->profile.env.only_listed)
+        json_add_string(sandbox->env, NULL, "PYTHONUNBUFFERED=1");
+    int r = caller && caller->order.workdir ? add_workdir(sandbox, caller, err) : 0;
+    if (r < 0 || sandbox->rootfs)
         return r;
-    if (site->image)
-        return image_provide(site->arena, site->image, &site->profile.job, &site->rootfs, site->env,
-                             err);
-    return use_host_root(site, err);
+    if (sandbox->image)
+        return image_provide(sandbox->arena, sandbox->image, &sandbox->profile.job,
+                             &sandbox->rootfs, sandbox->env, err);
+    return use_host_root(sandbox, err);
 }
 
-int site_make_pipes(int ours[3], struct fd_list *ret_theirs, struct error *err)
+int job_sandbox_make_pipes(int ours[3], struct fd_list *ret_theirs, struct error *err)
 {
     for (int i = 0; i < 3; i++) {
         int ends[2];
@@ -126,89 +128,91 @@ int site_make_pipes(int ours[3], struct fd_list *ret_theirs, struct error *err)
     return 0;
 }
 
-static int open_staged(const struct site *site, const char *path)
+static int open_staged(const struct job_sandbox *sandbox, const char *path)
 {
-    return file_open(AT_FDCWD, stage_path_through(site->arena, site->monitor.pid, path),
+    return file_open(AT_FDCWD, stage_path_through(sandbox->arena, sandbox->monitor.pid, path),
                      O_RDONLY | O_DIRECTORY, 0, 0);
 }
 
-int site_boot(struct site *site, enum site_use use, uint64_t time, struct error *err)
+int job_sandbox_boot(struct job_sandbox *sandbox, enum job_sandbox_use use, uint64_t time,
+                     struct error *err)
 {
     CLEANUP(bundle_close) struct bundle bundle = { 0 };
     CLEANUP(fd_list_close) struct fd_list stdio = { { -1, -1, -1 } };
     const struct order order = {
-        .command = (const char *[]){ GUEST_LAUNCHER, use == SITE_JOB ? "--await" : "--idle", NULL },
+        .command =
+            (const char *[]){ GUEST_LAUNCHER, use == JOB_SANDBOX_JOB ? "--await" : "--idle", NULL },
         .time = time,
     };
-    int r = site_bundle(site, &order, &bundle, err);
-    if (r >= 0 && use == SITE_JOB)
-        r = site_make_pipes(site->pipes, &stdio, err);
+    int r = job_sandbox_bundle(sandbox, &order, &bundle, err);
+    if (r >= 0 && use == JOB_SANDBOX_JOB)
+        r = job_sandbox_make_pipes(sandbox->pipes, &stdio, err);
     const struct creation creation = {
-        .id = site->id,
-        .profile = &site->profile,
+        .id = sandbox->id,
+        .profile = &sandbox->profile,
         .bundle = &bundle,
         .streams.stdio = { stdio.fds[0], stdio.fds[1], stdio.fds[2] },
         .bound = true,
         /* Nothing looks at WORKSPACE_IN before it is filled, so gVisor has cached none of it. */
-        .exclusive_files = use == SITE_JOB && !site->workdir,
-        .parked = TRANSFER_USEC + (site->pooled ? PARKED_USEC : 0),
+        .exclusive_files = use == JOB_SANDBOX_JOB && !sandbox->workdir,
+        .parked = TRANSFER_USEC + (sandbox->pooled ? PARKED_USEC : 0),
     };
     if (r >= 0)
-        r = container_create(&site->call, &creation, &site->state, &site->monitor, err);
+        r = container_create(&sandbox->call, &creation, &sandbox->state, &sandbox->monitor, err);
     if (r < 0)
         return r;
-    site->root = open_staged(site, stage_path(site->arena, site->id, "rootfs"));
-    site->inputs = open_staged(site, STAGE_SHARED "/" INPUT_NAME);
-    r = SMALLER(site->root, site->inputs);
+    sandbox->root = open_staged(sandbox, stage_path(sandbox->arena, sandbox->id, "rootfs"));
+    sandbox->inputs = open_staged(sandbox, STAGE_SHARED "/" INPUT_NAME);
+    r = SMALLER(sandbox->root, sandbox->inputs);
     return r < 0 ? fail_code(err, r, "cannot open the workspace")
-                 : container_start(&site->state, err);
+                 : container_start(&sandbox->state, err);
 }
 
-uint64_t site_text_limit(const struct site *site, uint64_t output)
+uint64_t job_sandbox_text_limit(const struct job_sandbox *sandbox, uint64_t output)
 {
-    return SMALLER(site->profile.job.text, output);
+    return SMALLER(sandbox->profile.job.text, output);
 }
 
-int site_take(const struct site *site, const struct visit *visit, const struct plan *plan,
-              struct error *err)
+int job_sandbox_take(const struct job_sandbox *sandbox, const struct caller *caller,
+                     const struct plan *plan, struct error *err)
 {
-    const struct order *order = &visit->order;
-    struct json *request = control_request(site->arena, "take");
+    const struct order *order = &caller->order;
+    struct json *request = control_request(sandbox->arena, "take");
     json_add_strings(request, "secrets", order->secrets);
     json_add_bool(request, "job", order->kind == ORDER_JOB);
     json_add_bool(request, "ask", order->ask);
     json_add_uint(request, "tail",
-                  order->captured ? site_text_limit(site, plan->limits.output) : 0);
+                  order->captured ? job_sandbox_text_limit(sandbox, plan->limits.output) : 0);
     struct json *notices = json_add_array(request, "notices");
     for (const struct change *change = plan->changes; change; change = change->next)
         if (change->asked)
-            json_add_string(notices, NULL, change_describe(site->arena, change));
+            json_add_string(notices, NULL, change_describe(sandbox->arena, change));
 
-    struct json *fields = json_new(site->arena, JSON_OBJECT);
+    struct json *fields = json_new(sandbox->arena, JSON_OBJECT);
     json_add_string(fields, "kind", order->kind == ORDER_JOB ? "job" : "session");
-    json_add_uint(fields, "caller_uid", visit->uid);
-    json_add_bool(fields, "pooled", site->pooled);
-    json_add_string(fields, "workdir", site->workdir);
-    site->state.ledger->time = plan->limits.time;
-    site->state.ledger->output = plan->limits.output;
-    int r = record_start_with(&site->state, plan, fields, err);
-    return r < 0 ? r : control_open(&site->state, request, NULL, err);
+    json_add_uint(fields, "caller_uid", caller->uid);
+    json_add_bool(fields, "pooled", sandbox->pooled);
+    json_add_string(fields, "workdir", sandbox->workdir);
+    sandbox->state.ledger->time = plan->limits.time;
+    sandbox->state.ledger->output = plan->limits.output;
+    int r = record_start_with(&sandbox->state, plan, fields, err);
+    return r < 0 ? r : control_open(&sandbox->state, request, NULL, err);
 }
 
-int site_watch(const struct site *site, struct error *err)
+int job_sandbox_watch(const struct job_sandbox *sandbox, struct error *err)
 {
-    return control_open(&site->state, control_request(site->arena, "watch"), NULL, err);
+    return control_open(&sandbox->state, control_request(sandbox->arena, "watch"), NULL, err);
 }
 
-void site_destroy(struct site *site)
+void job_sandbox_destroy(struct job_sandbox *sandbox)
 {
     struct error ignored;
     for (int i = 0; i < 3; i++)
-        fd_close(&site->pipes[i]);
-    if (site->state.ledger && container_destroy(&site->state, &ignored) == 0)
-        process_wait(site->monitor.pid, -1);
+        fd_close(&sandbox->pipes[i]);
+    if (sandbox->state.ledger && container_destroy(&sandbox->state, &ignored) == 0)
+        process_wait(sandbox->monitor.pid, -1);
     /* Before our exit closes the caller's descriptors, which can block. */
-    fd_close(&site->root);
-    fd_close(&site->inputs);
-    state_close(&site->state);
+    fd_close(&sandbox->root);
+    fd_close(&sandbox->inputs);
+    state_close(&sandbox->state);
 }

@@ -19,8 +19,8 @@ enum {
     PATIENCE_SECONDS = 60
 };
 
-int visit_open(struct arena *arena, int socket, const struct json *message, struct visit *ret,
-               struct error *err)
+int caller_open(struct arena *arena, int socket, const struct json *message, struct caller *ret,
+                struct error *err)
 {
     /* A client takes no results while its own reader, a pager perhaps, is behind. */
     const struct timeval to_send = { TRANSFER_USEC / USEC_PER_SEC };
@@ -32,17 +32,17 @@ int visit_open(struct arena *arena, int socket, const struct json *message, stru
         setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &to_receive, sizeof(to_receive)) < 0 ||
         setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &to_send, sizeof(to_send)) < 0)
         return fail_errno(err, "cannot tell who is calling");
-    *ret = (struct visit){ socket, peer.uid, peer.gid, .workdir = -1 };
+    *ret = (struct caller){ socket, peer.uid, peer.gid, .workdir = -1 };
     return order_read(arena, message, &ret->order, err);
 }
 
-static int run_job(struct site *site, const struct visit *visit, struct error *err)
+static int run_job(struct job_sandbox *sandbox, const struct caller *caller, struct error *err)
 {
     struct plan plan;
-    struct call call = { site, visit };
-    int r = site_plan(site, &visit->order, &plan, err);
-    if (r >= 0 && !site->pooled)
-        r = site_boot(site, SITE_JOB, plan.limits.time, err);
+    struct call call = { sandbox, caller };
+    int r = job_sandbox_plan(sandbox, &caller->order, &plan, err);
+    if (r >= 0 && !sandbox->pooled)
+        r = job_sandbox_boot(sandbox, JOB_SANDBOX_JOB, plan.limits.time, err);
     if (r >= 0)
         r = call_receive_inputs(&call, err);
     if (r >= 0)
@@ -51,16 +51,16 @@ static int run_job(struct site *site, const struct visit *visit, struct error *e
 }
 
 /* Says that the sandbox is ready, and waits until it is wanted, retired or dead. */
-static int park(struct site *site, const struct offer *offer, struct error *err)
+static int park(struct job_sandbox *sandbox, const struct offer *offer, struct error *err)
 {
-    site->pooled = true;
-    int r = site_prepare(site, offer, NULL, err);
+    sandbox->pooled = true;
+    int r = job_sandbox_prepare(sandbox, offer, NULL, err);
     if (r >= 0)
-        r = site_boot(site, SITE_JOB, 0, err);
+        r = job_sandbox_boot(sandbox, JOB_SANDBOX_JOB, 0, err);
     control_answer(LINK, r, err, NULL);
     if (r < 0)
         return r;
-    struct pollfd waits[] = { { LINK, POLLIN }, { site->monitor.link, POLLIN } };
+    struct pollfd waits[] = { { LINK, POLLIN }, { sandbox->monitor.link, POLLIN } };
     TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1));
     if (waits[0].revents)
         return 0;
@@ -68,43 +68,44 @@ static int park(struct site *site, const struct offer *offer, struct error *err)
     return -ESRCH;
 }
 
-static int serve(struct site *site, const struct offer *offer, struct visit *visit, int pool,
-                 struct error *err)
+static int serve(struct job_sandbox *sandbox, const struct offer *offer, struct caller *caller,
+                 int pool, struct error *err)
 {
-    enum order_kind kind = visit->order.kind;
+    enum order_kind kind = caller->order.kind;
     if (kind != ORDER_JOB && kind != ORDER_SESSION)
         return fail(err, -EPROTO, "that request is for a session");
-    if (visit->order.ask && (!offer->profile->job.ask || kind != ORDER_JOB))
+    if (caller->order.ask && (!offer->profile->job.ask || kind != ORDER_JOB))
         return fail(err, -EPERM,
                     "the profile %s does not permit --ask (an operator can set job.ask)",
                     offer->profile->name);
-    int r = site->pooled ? 0 : site_prepare(site, offer, visit, err);
+    int r = sandbox->pooled ? 0 : job_sandbox_prepare(sandbox, offer, caller, err);
     if (r < 0)
         return r;
-    return kind == ORDER_JOB ? run_job(site, visit, err) : session_run(site, visit, pool, err);
+    return kind == ORDER_JOB ? run_job(sandbox, caller, err)
+                             : session_run(sandbox, caller, pool, err);
 }
 
-static void await_order(struct site *site, const struct offer *offer, bool from_pool)
+static void await_order(struct job_sandbox *sandbox, const struct offer *offer, bool from_pool)
 {
     struct arena *arena = offer->call->arena;
     struct fd_list fds = { 0 };
     struct json *message;
-    struct visit visit;
+    struct caller caller;
     struct error err;
     if (from_pool && (message_receive(arena, LINK, &message, &fds) < 0 || fds.count == 0))
         return;
     int socket = from_pool ? fds.fds[0] : LINK;
     if (message_receive(arena, socket, &message, &fds) < 0)
         return;
-    int r = visit_open(arena, socket, message, &visit, &err);
+    int r = caller_open(arena, socket, message, &caller, &err);
     if (r >= 0) {
-        site->caller = visit.uid;
-        visit.workdir = fds.count > 0 ? fds.fds[0] : -1;
-        r = serve(site, offer, &visit, from_pool ? LINK : -1, &err);
+        sandbox->owner = caller.uid;
+        caller.workdir = fds.count > 0 ? fds.fds[0] : -1;
+        r = serve(sandbox, offer, &caller, from_pool ? LINK : -1, &err);
     }
-    if (r < 0 && !(site->state.ledger && site->state.ledger->started))
-        record_refused_caller(offer->call->audit_log, site->id, offer->profile->name, site->caller,
-                              &err);
+    if (r < 0 && !(sandbox->state.ledger && sandbox->state.ledger->started))
+        record_refused_caller(offer->call->audit_log, sandbox->id, offer->profile->name,
+                              sandbox->owner, &err);
     if (r < 0)
         control_answer(socket, r, &err, NULL);
 }
@@ -126,11 +127,11 @@ static bool detach(int link)
 
 static void keep(const struct offer *offer, enum keeper_mode mode)
 {
-    struct site site = site_new(offer->call);
+    struct job_sandbox sandbox = job_sandbox_new(offer->call);
     struct error err;
-    if (mode != KEEPER_PARKED || park(&site, offer, &err) == 0)
-        await_order(&site, offer, mode != KEEPER_PRIVATE);
-    site_destroy(&site);
+    if (mode != KEEPER_PARKED || park(&sandbox, offer, &err) == 0)
+        await_order(&sandbox, offer, mode != KEEPER_PRIVATE);
+    job_sandbox_destroy(&sandbox);
 }
 
 int keeper_start(const struct offer *offer, enum keeper_mode mode, struct error *err)

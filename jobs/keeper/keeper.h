@@ -30,7 +30,7 @@ enum keeper_mode {
 MUST_CHECK int keeper_start(const struct offer *offer, enum keeper_mode mode, struct error *err);
 
 /* A client, and what it asked for. */
-struct visit {
+struct caller {
     int socket;
     uid_t uid;
     gid_t gid;
@@ -39,5 +39,5 @@ struct visit {
 };
 
 /* Takes who it is from the kernel, and bounds how long it can keep us waiting. */
-MUST_CHECK int visit_open(struct arena *arena, int socket, const struct json *message,
-                          struct visit *ret, struct error *err);
+MUST_CHECK int caller_open(struct arena *arena, int socket, const struct json *message,
+                           struct caller *ret, struct error *err);

@@ -31,19 +31,19 @@ enum {
 };
 
 /* Shared with the handlers. */
-struct tally {
+struct call_counts {
     _Atomic uint64_t calls, last_call;
     _Atomic bool stopped;
 };
 
 struct session {
-    struct site *site;
+    struct job_sandbox *sandbox;
     uid_t owner;
     const char *path;
     int listener, children;
     uint64_t idle, expires;
     uint64_t handlers;
-    struct tally *tally;
+    struct call_counts *tally;
 };
 
 static uint64_t count_sockets(struct arena *arena, const char *prefix)
@@ -65,17 +65,17 @@ static void remove_dead_sockets(struct arena *arena, const char *prefix)
     }
 }
 
-static int check_room(const struct site *site, uid_t owner, struct error *err)
+static int check_room(const struct job_sandbox *sandbox, uid_t owner, struct error *err)
 {
-    struct arena *arena = site->arena;
+    struct arena *arena = sandbox->arena;
     const char *own = session_prefix(arena, owner);
     /* A probe makes a live session fork, so other users' are probed only at need. */
     remove_dead_sockets(arena, count_sockets(arena, "") < HOST_SESSIONS_MAX ? own : "");
-    if (count_sockets(arena, own) >= site->profile.job.sessions)
+    if (count_sockets(arena, own) >= sandbox->profile.job.sessions)
         return fail(err, -EAGAIN,
                     "you have %" PRIu64 " sessions already (stop one; an operator can raise "
                     "job.sessions)",
-                    site->profile.job.sessions);
+                    sandbox->profile.job.sessions);
     if (count_sockets(arena, "") >= HOST_SESSIONS_MAX)
         return fail(err, -EAGAIN, "this host has %d sessions already", HOST_SESSIONS_MAX);
     return 0;
@@ -89,7 +89,7 @@ static int open_socket(struct session *session, struct error *err)
         r < 0 ? r : file_open(AT_FDCWD, SESSION_DIRECTORY "/lock", O_RDWR | O_CREAT, 0600, 0);
     if (lock < 0 || flock(lock, LOCK_EX) < 0)
         return fail_errno(err, "cannot open " SESSION_DIRECTORY);
-    r = check_room(session->site, session->owner, err);
+    r = check_room(session->sandbox, session->owner, err);
     if (r < 0)
         return r;
     session->listener = socket_listen(AT_FDCWD, session->path, SOCK_SEQPACKET | SOCK_NONBLOCK);
@@ -101,11 +101,11 @@ static int open_socket(struct session *session, struct error *err)
 
 static int send_status(const struct session *session, int socket, struct error *err)
 {
-    const struct site *site = session->site;
-    struct json *status = json_new(site->arena, JSON_OBJECT);
-    json_add_string(status, "id", site->id);
-    json_add_string(status, "profile", site->profile.name);
-    json_add_string(status, "created", site->state.created);
+    const struct job_sandbox *sandbox = session->sandbox;
+    struct json *status = json_new(sandbox->arena, JSON_OBJECT);
+    json_add_string(status, "id", sandbox->id);
+    json_add_string(status, "profile", sandbox->profile.name);
+    json_add_string(status, "created", sandbox->state.created);
     json_add_string(status, "expires", format_timestamp(session->expires).text);
     json_add_millionths(status, "idle_limit_seconds", session->idle);
     json_add_uint(status, "calls", session->tally->calls);
@@ -114,7 +114,7 @@ static int send_status(const struct session *session, int socket, struct error *
 
 static int stop(const struct session *session, int socket, struct error *err)
 {
-    const struct state *state = &session->site->state;
+    const struct state *state = &session->sandbox->state;
     session->tally->stopped = true;
     unlink(session->path);
     int r = container_signal(state, SIGKILL, 0, false, err);
@@ -125,12 +125,12 @@ static int stop(const struct session *session, int socket, struct error *err)
     return wire_send_mark(socket, "done", err);
 }
 
-static int take_call(const struct session *session, const struct visit *visit, struct error *err)
+static int take_call(const struct session *session, const struct caller *caller, struct error *err)
 {
-    const struct call call = { session->site, visit };
+    const struct call call = { session->sandbox, caller };
     session->tally->calls++;
     int r = call_receive_inputs(&call, err);
-    if (r >= 0 && visit->order.command[0])
+    if (r >= 0 && caller->order.command[0])
         r = call_run_exec(&call, err);
     if (r >= 0)
         r = call_finish(&call, err);
@@ -140,29 +140,29 @@ static int take_call(const struct session *session, const struct visit *visit, s
 
 static int handle(const struct session *session, int socket, struct error *err)
 {
-    struct arena *arena = session->site->arena;
+    struct arena *arena = session->sandbox->arena;
     struct json *message;
-    struct visit visit;
+    struct caller caller;
     if (fd_wait(socket, POLLIN, ORDER_TIMEOUT_MS) <= 0)
         return fail(err, -ETIMEDOUT, "no request came");
     int r = wire_receive(arena, socket, &message, NULL, err);
     if (r >= 0)
-        r = visit_open(arena, socket, message, &visit, err);
+        r = caller_open(arena, socket, message, &caller, err);
     if (r < 0)
         return r;
-    if (visit.uid != session->owner)
+    if (caller.uid != session->owner)
         return fail(err, -EPERM, "the session is another user's");
-    if (visit.order.kind == ORDER_CALL)
-        return take_call(session, &visit, err);
-    return visit.order.kind == ORDER_STOP ? stop(session, socket, err)
-                                          : send_status(session, socket, err);
+    if (caller.order.kind == ORDER_CALL)
+        return take_call(session, &caller, err);
+    return caller.order.kind == ORDER_STOP ? stop(session, socket, err)
+                                           : send_status(session, socket, err);
 }
 
 static _Noreturn void become_handler(struct session *session, int socket)
 {
     struct error err;
     /* The sandbox must not outlive its keeper because a call holds these. */
-    fd_close(&session->site->monitor.link);
+    fd_close(&session->sandbox->monitor.link);
     fd_close(&session->listener);
     int r = handle(session, socket, &err);
     if (r < 0)
@@ -178,7 +178,7 @@ static void accept_call(struct session *session)
     if (socket < 0)
         return;
     pid_t pid =
-        session->handlers < session->site->profile.limits.execs + SPARE_HANDLERS ? fork() : -1;
+        session->handlers < session->sandbox->profile.limits.execs + SPARE_HANDLERS ? fork() : -1;
     if (pid == 0)
         become_handler(session, socket);
     if (pid < 0) {
@@ -195,7 +195,7 @@ static void reap(struct session *session)
     while (read(session->children, &info, sizeof(info)) > 0)
         continue;
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
-        session->handlers -= pid != session->site->monitor.pid;
+        session->handlers -= pid != session->sandbox->monitor.pid;
 }
 
 /* Returns why it ended. */
@@ -205,12 +205,12 @@ static const char *serve(struct session *session)
         uint64_t now = clock_boot_usec(), deadline = session->tally->last_call + session->idle;
         if (session->handlers == 0 && now >= deadline)
             return "idle";
-        struct pollfd waits[] = { { session->site->monitor.link, POLLIN },
+        struct pollfd waits[] = { { session->sandbox->monitor.link, POLLIN },
                                   { session->children, POLLIN },
                                   { session->listener, POLLIN } };
         poll(waits, LENGTH(waits),
              session->handlers > 0 ? -1 : (int)((deadline - now) / USEC_PER_MS) + 1);
-        enum reason reason = session->site->state.ledger->reason;
+        enum reason reason = session->sandbox->state.ledger->reason;
         if (waits[0].revents && session->tally->stopped)
             return "stopped";
         if (waits[0].revents)
@@ -252,11 +252,11 @@ static void await_calls(struct session *session)
 
 static void record_session_end(const struct session *session, const char *why)
 {
-    struct json *fields = json_new(session->site->arena, JSON_OBJECT);
+    struct json *fields = json_new(session->sandbox->arena, JSON_OBJECT);
     json_add_string(fields, "reason", why);
     json_add_uint(fields, "caller_uid", session->owner);
     json_add_uint(fields, "calls", session->tally->calls);
-    record_event(&session->site->state, "session_end", fields);
+    record_event(&session->sandbox->state, "session_end", fields);
 }
 
 static int watch_children(struct session *session, struct error *err)
@@ -273,42 +273,43 @@ static int watch_children(struct session *session, struct error *err)
     return 0;
 }
 
-static int begin(struct session *session, const struct visit *visit, struct error *err)
+static int begin(struct session *session, const struct caller *caller, struct error *err)
 {
-    struct site *site = session->site;
-    const struct call call = { site, visit };
-    struct order order = visit->order;
+    struct job_sandbox *sandbox = session->sandbox;
+    const struct call call = { sandbox, caller };
+    struct order order = caller->order;
     struct plan plan;
     order.command = (const char *[]){ GUEST_LAUNCHER, "--idle", NULL };
-    int r = site_plan(site, &order, &plan, err);
+    int r = job_sandbox_plan(sandbox, &order, &plan, err);
     if (r >= 0)
-        r = site_boot(site, SITE_SESSION, plan.limits.time, err);
+        r = job_sandbox_boot(sandbox, JOB_SANDBOX_SESSION, plan.limits.time, err);
     if (r >= 0)
         r = call_receive_inputs(&call, err);
     if (r >= 0)
         r = watch_children(session, err);
-    CLOSED int watch = r < 0 ? r : site_take(site, visit, &plan, err);
+    CLOSED int watch = r < 0 ? r : job_sandbox_take(sandbox, caller, &plan, err);
     if (watch < 0)
         return watch;
     for (const char *const *variable = order.env; *variable; variable++)
-        json_add_string(site->env, NULL, *variable);
+        json_add_string(sandbox->env, NULL, *variable);
     session->expires = clock_wall_usec() + plan.limits.time;
     session->tally->last_call = clock_boot_usec();
-    return wire_send_mark(visit->socket, "done", err);
+    return wire_send_mark(caller->socket, "done", err);
 }
 
-int session_run(struct site *site, const struct visit *visit, int pool, struct error *err)
+int session_run(struct job_sandbox *sandbox, const struct caller *caller, int pool,
+                struct error *err)
 {
     struct session session = {
-        .site = site,
-        .owner = visit->uid,
-        .path = session_socket_path(site->arena, visit->uid, site->id),
+        .sandbox = sandbox,
+        .owner = caller->uid,
+        .path = session_socket_path(sandbox->arena, caller->uid, sandbox->id),
         .listener = -1,
-        .idle = SMALLER(visit->order.idle ?: UINT64_MAX, site->profile.job.idle),
+        .idle = SMALLER(caller->order.idle ?: UINT64_MAX, sandbox->profile.job.idle),
     };
     int r = open_socket(&session, err);
     if (r >= 0)
-        r = begin(&session, visit, err);
+        r = begin(&session, caller, err);
     const char *why = NULL;
     if (r >= 0) {
         fd_close(&pool);

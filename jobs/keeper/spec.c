@@ -14,16 +14,16 @@ static bool is_set_again(const struct json *variable)
     return false;
 }
 
-struct json *site_process(const struct site *site, const struct order *order)
+struct json *job_sandbox_process(const struct job_sandbox *sandbox, const struct order *order)
 {
-    struct json *process = json_new(site->arena, JSON_OBJECT);
+    struct json *process = json_new(sandbox->arena, JSON_OBJECT);
     json_add_strings(process, "args", order->command);
-    json_add_string(process, "cwd", site->workdir ? WORKSPACE_WORK : WORKSPACE);
+    json_add_string(process, "cwd", sandbox->workdir ? WORKSPACE_WORK : WORKSPACE);
     struct json *user = json_add_object(process, "user");
-    json_add_uint(user, "uid", site->uid);
-    json_add_uint(user, "gid", site->gid);
+    json_add_uint(user, "uid", sandbox->uid);
+    json_add_uint(user, "gid", sandbox->gid);
 
-    struct json *all = json_add_copy(json_new(site->arena, JSON_ARRAY), NULL, site->env);
+    struct json *all = json_add_copy(json_new(sandbox->arena, JSON_ARRAY), NULL, sandbox->env);
     for (const char *const *variable = order->env; variable && *variable; variable++)
         json_add_string(all, NULL, *variable);
     struct json *env = json_add_array(process, "env");
@@ -49,27 +49,30 @@ static bool is_same_file(int one, int other)
 }
 
 /* The rewriter drops what it will not mount, but a job cannot do without these. */
-static int check_mounts(const struct site *site, const struct plan *plan, struct error *err)
+static int check_mounts(const struct job_sandbox *sandbox, const struct plan *plan,
+                        struct error *err)
 {
     if (!find_mount(plan, WORKSPACE_IN) || !find_mount(plan, WORKSPACE_OUT))
         return fail(err, -EINVAL, "the root has a link or a file at " WORKSPACE " or beneath it");
     const struct planned_mount *work = find_mount(plan, WORKSPACE_WORK);
-    if (!site->workdir || (work && work->write && is_same_file(work->handle, site->workdir_handle)))
+    if (!sandbox->workdir ||
+        (work && work->write && is_same_file(work->handle, sandbox->workdir_handle)))
         return 0;
     for (const struct change *change = plan->changes; change; change = change->next)
         if (change->asked && text_is(change->subject, WORKSPACE_WORK))
-            return fail(err, -EPERM, "cannot use --workdir %s: %s", site->workdir, change->message);
-    return fail(err, -EPERM, "--workdir %s was moved or replaced", site->workdir);
+            return fail(err, -EPERM, "cannot use --workdir %s: %s", sandbox->workdir,
+                        change->message);
+    return fail(err, -EPERM, "--workdir %s was moved or replaced", sandbox->workdir);
 }
 
-int site_bundle(const struct site *site, const struct order *order, struct bundle *ret,
-                struct error *err)
+int job_sandbox_bundle(const struct job_sandbox *sandbox, const struct order *order,
+                       struct bundle *ret, struct error *err)
 {
-    struct json *spec = json_new(site->arena, JSON_OBJECT);
+    struct json *spec = json_new(sandbox->arena, JSON_OBJECT);
     json_add_string(spec, "ociVersion", "1.0.2");
-    json_add_string(json_add_object(spec, "root"), "path", site->rootfs);
-    json_add_copy(spec, "process", site_process(site, order));
-    json_add_copy(spec, "mounts", site->mounts);
+    json_add_string(json_add_object(spec, "root"), "path", sandbox->rootfs);
+    json_add_copy(spec, "process", job_sandbox_process(sandbox, order));
+    json_add_copy(spec, "mounts", sandbox->mounts);
     struct json *annotations = json_add_object(spec, "annotations");
     if (order->time > 0)
         json_add_string(annotations, "runmoat.time", format_duration(order->time).text);
@@ -80,18 +83,18 @@ int site_bundle(const struct site *site, const struct order *order, struct bundl
          type++)
         json_add_string(json_add_object(namespaces, NULL), "type", *type);
 
-    int r = bundle_from_spec(&site->call, &site->profile, site->id, "/", spec, ret, err);
+    int r = bundle_from_spec(&sandbox->call, &sandbox->profile, sandbox->id, "/", spec, ret, err);
     /* With no engine, the gateway dials from the host. */
     ret->plan.host_network = true;
-    ret->plan.image = site->image;
-    return r < 0 ? r : check_mounts(site, &ret->plan, err);
+    ret->plan.image = sandbox->image;
+    return r < 0 ? r : check_mounts(sandbox, &ret->plan, err);
 }
 
-int site_plan(const struct site *site, const struct order *order, struct plan *ret,
-              struct error *err)
+int job_sandbox_plan(const struct job_sandbox *sandbox, const struct order *order, struct plan *ret,
+                     struct error *err)
 {
     CLEANUP(bundle_close) struct bundle bundle = { 0 };
-    int r = site_bundle(site, order, &bundle, err);
+    int r = job_sandbox_bundle(sandbox, order, &bundle, err);
     if (r >= 0)
         *ret = bundle.plan;
     return r;

@@ -4,10 +4,10 @@
 #include "jobs/keeper/job_sandbox.h"
 
 /* An order's command, as a spec has it. */
-struct json *site_process(const struct site *site, const struct order *order);
+struct json *job_sandbox_process(const struct job_sandbox *sandbox, const struct order *order);
 /* What the rewriter makes of an order. */
-MUST_CHECK int site_plan(const struct site *site, const struct order *order, struct plan *ret,
-                         struct error *err);
+MUST_CHECK int job_sandbox_plan(const struct job_sandbox *sandbox, const struct order *order,
+                                struct plan *ret, struct error *err);
 /* The same, with what it takes to boot a sandbox. */
-MUST_CHECK int site_bundle(const struct site *site, const struct order *order, struct bundle *ret,
-                           struct error *err);
+MUST_CHECK int job_sandbox_bundle(const struct job_sandbox *sandbox, const struct order *order,
+                                  struct bundle *ret, struct error *err);

@@ -14,7 +14,7 @@ enum {
 };
 
 struct slot {
-    struct stock *stock;
+    struct keepers *keepers;
     struct slot *next;
     enum slot_state state;
     int link;
@@ -23,28 +23,28 @@ struct slot {
     sd_event_source *source, *expiry;
 };
 
-static void refill_after(struct stock *stock, uint64_t delay)
+static void refill_after(struct keepers *keepers, uint64_t delay)
 {
-    if (sd_event_source_get_enabled(stock->refill, NULL) > 0)
+    if (sd_event_source_get_enabled(keepers->refill, NULL) > 0)
         return;
-    sd_event_source_set_time(stock->refill, clock_boot_usec() + delay);
-    sd_event_source_set_enabled(stock->refill, SD_EVENT_ONESHOT);
+    sd_event_source_set_time(keepers->refill, clock_boot_usec() + delay);
+    sd_event_source_set_enabled(keepers->refill, SD_EVENT_ONESHOT);
 }
 
 static void set_state(struct slot *slot, enum slot_state state)
 {
-    slot->stock->counts[slot->state]--;
-    slot->stock->counts[slot->state = state]++;
+    slot->keepers->counts[slot->state]--;
+    slot->keepers->counts[slot->state = state]++;
 }
 
 /* A keeper that has no job ends its sandbox when its link closes. */
 static void drop(struct slot *slot)
 {
-    struct slot **link = &slot->stock->slots;
+    struct slot **link = &slot->keepers->slots;
     while (*link != slot)
         link = &(*link)->next;
     *link = slot->next;
-    slot->stock->counts[slot->state]--;
+    slot->keepers->counts[slot->state]--;
     sd_event_source_disable_unref(slot->source);
     sd_event_source_disable_unref(slot->expiry);
     fd_close(&slot->link);
@@ -52,30 +52,30 @@ static void drop(struct slot *slot)
     free(slot);
 }
 
-static void note_failure(struct stock *stock, const struct error *err)
+static void note_failure(struct keepers *keepers, const struct error *err)
 {
-    stock->backoff = SMALLER(stock->backoff * 2 + USEC_PER_SEC, BACKOFF_MAX_USEC);
-    refill_after(stock, stock->backoff);
-    stock->changed(stock->context, err->text);
+    keepers->backoff = SMALLER(keepers->backoff * 2 + USEC_PER_SEC, BACKOFF_MAX_USEC);
+    refill_after(keepers, keepers->backoff);
+    keepers->changed(keepers->context, err->text);
 }
 
 static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
     struct slot *slot = context;
-    struct stock *stock = slot->stock;
+    struct keepers *keepers = slot->keepers;
     struct error err;
     if (slot->state != SLOT_BOOTING) {
         drop(slot);
     } else if (control_await(fd, NULL, &err) == 0) {
         set_state(slot, SLOT_READY);
-        stock->backoff = 0;
+        keepers->backoff = 0;
     } else {
         drop(slot);
-        note_failure(stock, &err);
+        note_failure(keepers, &err);
         return 0;
     }
-    refill_after(stock, stock->backoff);
-    stock->changed(stock->context, NULL);
+    refill_after(keepers, keepers->backoff);
+    keepers->changed(keepers->context, NULL);
     return 0;
 }
 
@@ -83,26 +83,26 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
 static int on_expiry(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
     struct slot *slot = context;
-    refill_after(slot->stock, 0);
+    refill_after(slot->keepers, 0);
     if (slot->state != SLOT_BUSY)
         drop(slot);
     return 0;
 }
 
-static struct slot *add(struct stock *stock, enum keeper_mode mode, struct error *err)
+static struct slot *add(struct keepers *keepers, enum keeper_mode mode, struct error *err)
 {
-    int link = keeper_start(&stock->offer, mode, err);
+    int link = keeper_start(&keepers->offer, mode, err);
     if (link < 0)
         return NULL;
     struct slot *slot = must_calloc(1, sizeof(*slot));
-    *slot = (struct slot){ stock, stock->slots, SLOT_BOOTING, link, -1 };
-    stock->slots = slot;
-    stock->counts[SLOT_BOOTING]++;
+    *slot = (struct slot){ keepers, keepers->slots, SLOT_BOOTING, link, -1 };
+    keepers->slots = slot;
+    keepers->counts[SLOT_BOOTING]++;
     /* At scattered times, so that the pool is never empty for it. */
     uint64_t expiry = clock_boot_usec() + PARKED_USEC - arc4random_uniform(PARKED_USEC / 2);
-    int r = sd_event_add_io(stock->event, &slot->source, link, EPOLLIN, on_link, slot);
+    int r = sd_event_add_io(keepers->event, &slot->source, link, EPOLLIN, on_link, slot);
     if (r >= 0)
-        r = sd_event_add_time(stock->event, &slot->expiry, CLOCK_BOOTTIME, expiry, 0, on_expiry,
+        r = sd_event_add_time(keepers->event, &slot->expiry, CLOCK_BOOTTIME, expiry, 0, on_expiry,
                               slot);
     if (r >= 0)
         return slot;
@@ -113,36 +113,36 @@ static struct slot *add(struct stock *stock, enum keeper_mode mode, struct error
 
 static int on_refill(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
-    struct stock *stock = context;
+    struct keepers *keepers = context;
     struct error err;
-    while (stock->offer.profile && stock->counts[SLOT_BOOTING] < BOOTING_MAX &&
-           stock->counts[SLOT_BOOTING] + stock->counts[SLOT_READY] < stock->size) {
-        if (!add(stock, KEEPER_PARKED, &err)) {
-            note_failure(stock, &err);
+    while (keepers->offer.profile && keepers->counts[SLOT_BOOTING] < BOOTING_MAX &&
+           keepers->counts[SLOT_BOOTING] + keepers->counts[SLOT_READY] < keepers->size) {
+        if (!add(keepers, KEEPER_PARKED, &err)) {
+            note_failure(keepers, &err);
             break;
         }
     }
     return 0;
 }
 
-int stock_open(struct stock *stock, struct error *err)
+int keepers_open(struct keepers *keepers, struct error *err)
 {
-    int r = sd_event_add_time(stock->event, &stock->refill, CLOCK_BOOTTIME, 0, USEC_PER_MS,
-                              on_refill, stock);
+    int r = sd_event_add_time(keepers->event, &keepers->refill, CLOCK_BOOTTIME, 0, USEC_PER_MS,
+                              on_refill, keepers);
     return r < 0 ? fail_code(err, r, "cannot set up the pool") : 0;
 }
 
-int stock_dispatch(struct stock *stock, int *connection, uid_t user, bool may_park,
-                   struct error *err)
+int keepers_dispatch(struct keepers *keepers, int *connection, uid_t user, bool may_park,
+                     struct error *err)
 {
     const struct span order = span_of_text("{}");
     const struct fd_list *fds = &(struct fd_list){ { *connection }, 1 };
     struct slot *slot = NULL;
-    for (struct slot *other = stock->slots; other && may_park; other = other->next)
+    for (struct slot *other = keepers->slots; other && may_park; other = other->next)
         if (other->state == SLOT_READY)
             slot = other; /* the oldest */
     if (!slot || message_send_bytes(slot->link, order, fds) < 0) {
-        slot = add(stock, KEEPER_COLD, err);
+        slot = add(keepers, KEEPER_COLD, err);
         if (!slot)
             return -EAGAIN;
         int r = message_send_bytes(slot->link, order, fds);
@@ -154,26 +154,26 @@ int stock_dispatch(struct stock *stock, int *connection, uid_t user, bool may_pa
     set_state(slot, SLOT_BUSY);
     slot->connection = fd_take(connection);
     slot->user = user;
-    refill_after(stock, REFILL_DELAY_USEC);
+    refill_after(keepers, REFILL_DELAY_USEC);
     return 0;
 }
 
-unsigned stock_count_jobs(const struct stock *stock, uid_t user)
+unsigned keepers_count_jobs(const struct keepers *keepers, uid_t user)
 {
     unsigned count = 0;
-    for (const struct slot *slot = stock->slots; slot; slot = slot->next)
+    for (const struct slot *slot = keepers->slots; slot; slot = slot->next)
         count += slot->state == SLOT_BUSY && slot->user == user;
     return count;
 }
 
-void stock_retire(struct stock *stock)
+void keepers_retire(struct keepers *keepers)
 {
-    for (struct slot *slot = stock->slots, *next; slot; slot = next) {
+    for (struct slot *slot = keepers->slots, *next; slot; slot = next) {
         next = slot->next;
         if (slot->state != SLOT_BUSY)
             drop(slot);
     }
-    stock->backoff = 0;
-    sd_event_source_set_enabled(stock->refill, SD_EVENT_OFF);
-    refill_after(stock, REFILL_DELAY_USEC);
+    keepers->backoff = 0;
+    sd_event_source_set_enabled(keepers->refill, SD_EVENT_OFF);
+    refill_after(keepers, REFILL_DELAY_USEC);
 }

@@ -12,7 +12,7 @@ enum slot_state {
     SLOT_STATES
 };
 
-struct stock {
+struct keepers {
     struct offer offer; /* with no profile, nothing boots */
     unsigned size;
     sd_event *event;
@@ -26,11 +26,11 @@ struct stock {
     uint64_t backoff;
 };
 
-MUST_CHECK int stock_open(struct stock *stock, struct error *err);
+MUST_CHECK int keepers_open(struct keepers *keepers, struct error *err);
 /* Gives a user's connection to a ready keeper, if `may_park` and there is one, and else to a new
  * one. On success, takes `*connection` and holds it until that keeper hangs up. */
-MUST_CHECK int stock_dispatch(struct stock *stock, int *connection, uid_t user, bool may_park,
-                              struct error *err);
-unsigned stock_count_jobs(const struct stock *stock, uid_t user);
+MUST_CHECK int keepers_dispatch(struct keepers *keepers, int *connection, uid_t user, bool may_park,
+                                struct error *err);
+unsigned keepers_count_jobs(const struct keepers *keepers, uid_t user);
 /* Ends every sandbox that has no job, and soon boots others. */
-void stock_retire(struct stock *stock);
+void keepers_retire(struct keepers *keepers);

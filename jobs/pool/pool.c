@@ -18,8 +18,8 @@
 struct pool {
     const struct pool_settings *settings;
     const struct invocation *call;
-    struct stock stock;
-    struct lobby lobby;
+    struct keepers keepers;
+    struct queue queue;
     bool proven; /* a sandbox has booted */
     struct error *err;
 
@@ -46,29 +46,29 @@ static int refresh_profile(struct pool *pool, struct error *err)
         json_write(&text, profile.resolved);
     if (text_is(buffer_text(&text), buffer_text(&pool->profile_text)))
         return r;
-    if (pool->stock.offer.profile)
+    if (pool->keepers.offer.profile)
         say(pool, r < 0 ? err->text : "the profile has changed; replacing the ready sandboxes");
-    stock_retire(&pool->stock);
+    keepers_retire(&pool->keepers);
     arena_free(&pool->profile_arena);
     buffer_free(&pool->profile_text);
     buffer_append_text(&pool->profile_text, buffer_text(&text));
     pool->profile_arena = arena;
     arena = (struct arena){ 0 };
-    pool->stock.offer.profile = r < 0 ? NULL : &pool->profile;
+    pool->keepers.offer.profile = r < 0 ? NULL : &pool->profile;
     if (r >= 0)
         pool->profile = profile;
     return r;
 }
 
-static void on_stock_changed(void *context, const char *failure)
+static void on_keepers_changed(void *context, const char *failure)
 {
     struct pool *pool = context;
-    pool->proven |= pool->stock.counts[SLOT_READY] > 0;
+    pool->proven |= pool->keepers.counts[SLOT_READY] > 0;
     if (failure && !pool->proven)
-        sd_event_exit(pool->stock.event, fail(pool->err, -EIO, "%s", failure));
+        sd_event_exit(pool->keepers.event, fail(pool->err, -EIO, "%s", failure));
     else if (failure)
         say(pool, failure);
-    lobby_advance(&pool->lobby);
+    queue_advance(&pool->queue);
 }
 
 static struct json *describe(const struct pool *pool, struct arena *arena)
@@ -79,9 +79,9 @@ static struct json *describe(const struct pool *pool, struct arena *arena)
     json_add_string(status, "rootfs", pool->settings->rootfs);
     json_add_string(status, "image", pool->settings->image);
     json_add_uint(status, "size", pool->settings->size);
-    json_add_uint(status, "ready", pool->stock.counts[SLOT_READY]);
-    json_add_uint(status, "running", pool->stock.counts[SLOT_BUSY]);
-    json_add_uint(status, "waiting", pool->lobby.count - 1);
+    json_add_uint(status, "ready", pool->keepers.counts[SLOT_READY]);
+    json_add_uint(status, "running", pool->keepers.counts[SLOT_BUSY]);
+    json_add_uint(status, "waiting", pool->queue.count - 1);
     return status;
 }
 
@@ -108,9 +108,9 @@ static int screen(void *context, struct arrival *arrival, const struct json *mes
 static unsigned rank(void *context, uid_t uid)
 {
     const struct pool *pool = context;
-    if (pool->stock.counts[SLOT_BUSY] >= pool->settings->jobs)
+    if (pool->keepers.counts[SLOT_BUSY] >= pool->settings->jobs)
         return MUST_WAIT;
-    unsigned running = stock_count_jobs(&pool->stock, uid);
+    unsigned running = keepers_count_jobs(&pool->keepers, uid);
     return running < pool->settings->jobs_each ? running : MUST_WAIT;
 }
 
@@ -119,8 +119,8 @@ static int serve(void *context, struct arrival *arrival, struct error *err)
     struct pool *pool = context;
     int r = refresh_profile(pool, err);
     return r < 0 ? r
-                 : stock_dispatch(&pool->stock, &arrival->socket, arrival->uid, arrival->may_park,
-                                  err);
+                 : keepers_dispatch(&pool->keepers, &arrival->socket, arrival->uid,
+                                    arrival->may_park, err);
 }
 
 static int on_profiles(UNUSED sd_event_source *source, UNUSED const struct inotify_event *event,
@@ -136,8 +136,8 @@ static int on_signal(UNUSED sd_event_source *source, const struct signalfd_sigin
 {
     struct pool *pool = context;
     if (info->ssi_signo != SIGHUP)
-        return sd_event_exit(pool->stock.event, 0);
-    stock_retire(&pool->stock);
+        return sd_event_exit(pool->keepers.event, 0);
+    keepers_retire(&pool->keepers);
     return on_profiles(NULL, NULL, pool);
 }
 
@@ -156,13 +156,13 @@ static int watch_host(struct pool *pool, struct error *err)
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 
-    int r = sd_event_new(&pool->stock.event);
+    int r = sd_event_new(&pool->keepers.event);
     for (size_t i = 0; r >= 0 && i < LENGTH(numbers); i++)
-        r = sd_event_add_signal(pool->stock.event, NULL, numbers[i], on_signal, pool);
+        r = sd_event_add_signal(pool->keepers.event, NULL, numbers[i], on_signal, pool);
     if (r < 0)
         return fail_code(err, r, "cannot set up the pool");
     /* Where this fails, an edit is noticed at the next order instead. */
-    sd_event_add_inotify(pool->stock.event, NULL, PROFILE_DIRECTORY,
+    sd_event_add_inotify(pool->keepers.event, NULL, PROFILE_DIRECTORY,
                          IN_CLOSE_WRITE | IN_MOVE | IN_DELETE | IN_ATTRIB, on_profiles, pool);
     return 0;
 }
@@ -181,9 +181,9 @@ static int open_socket(struct pool *pool, const char *path, struct error *err)
         r = socket_listen(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
     if (r >= 0 && (chown(path, 0, group) < 0 || chmod(path, group == (gid_t)-1 ? 0600 : 0660) < 0))
         r = negative_errno();
-    pool->lobby = (struct lobby){ pool->stock.event, pool, screen, rank, serve };
+    pool->queue = (struct queue){ pool->keepers.event, pool, screen, rank, serve };
     if (r >= 0)
-        r = lobby_open(&pool->lobby, r);
+        r = queue_open(&pool->queue, r);
     return r < 0 ? fail_code(err, r, "cannot listen at %s", path) : 0;
 }
 
@@ -196,12 +196,12 @@ int pool_run(const struct invocation *call, const struct pool_settings *settings
         { { call, NULL, settings->rootfs, settings->image },
           settings->size,
           .context = &pool,
-          .changed = on_stock_changed },
+          .changed = on_keepers_changed },
         .err = err,
     };
     int r = watch_host(&pool, err);
     if (r >= 0)
-        r = stock_open(&pool.stock, err);
+        r = keepers_open(&pool.keepers, err);
     if (r >= 0)
         r = refresh_profile(&pool, err);
     if (r >= 0)
@@ -211,7 +211,7 @@ int pool_run(const struct invocation *call, const struct pool_settings *settings
     say(&pool, arena_printf(call->arena, "listening at %s", path));
     sd_notify(true, "READY=1");
     error_set(err, "the pool's event loop failed");
-    r = sd_event_loop(pool.stock.event);
+    r = sd_event_loop(pool.keepers.event);
     unlink(path);
     return r;
 }

@@ -16,13 +16,13 @@ enum {
 
 static void dismiss(struct arrival *arrival, int result, const struct error *err)
 {
-    struct lobby *lobby = arrival->lobby;
-    struct arrival **link = &lobby->arrivals;
+    struct queue *queue = arrival->queue;
+    struct arrival **link = &queue->arrivals;
     while (*link != arrival)
         link = &(*link)->next;
     *link = arrival->next;
-    lobby->count--;
-    sd_event_source_set_enabled(lobby->listener, SD_EVENT_ON);
+    queue->count--;
+    sd_event_source_set_enabled(queue->listener, SD_EVENT_ON);
 
     if (result < 0)
         control_answer(arrival->socket, result, err, NULL);
@@ -32,12 +32,12 @@ static void dismiss(struct arrival *arrival, int result, const struct error *err
     free(arrival);
 }
 
-static struct arrival *find_next(const struct lobby *lobby)
+static struct arrival *find_next(const struct queue *queue)
 {
     struct arrival *next = NULL;
     unsigned lowest = MUST_WAIT;
-    for (struct arrival *arrival = lobby->arrivals; arrival; arrival = arrival->next) {
-        unsigned rank = arrival->timeout ? MUST_WAIT : lobby->rank(lobby->context, arrival->uid);
+    for (struct arrival *arrival = queue->arrivals; arrival; arrival = arrival->next) {
+        unsigned rank = arrival->timeout ? MUST_WAIT : queue->rank(queue->context, arrival->uid);
         if (rank < lowest) {
             lowest = rank;
             next = arrival;
@@ -46,24 +46,24 @@ static struct arrival *find_next(const struct lobby *lobby)
     return next;
 }
 
-void lobby_advance(struct lobby *lobby)
+void queue_advance(struct queue *queue)
 {
     struct error err;
-    for (struct arrival *arrival; (arrival = find_next(lobby));)
-        dismiss(arrival, lobby->serve(lobby->context, arrival, &err), &err);
+    for (struct arrival *arrival; (arrival = find_next(queue));)
+        dismiss(arrival, queue->serve(queue->context, arrival, &err), &err);
 }
 
 static int on_order(sd_event_source *source, int fd, uint32_t events, void *context)
 {
     ARENA(arena);
     struct arrival *arrival = context;
-    struct lobby *lobby = arrival->lobby;
+    struct queue *queue = arrival->queue;
     struct json *message;
     struct error err;
     int r = events & (EPOLLHUP | EPOLLERR) ? fail(&err, -EPIPE, "the caller has gone")
                                            : connection_peek(&arena, fd, &message, &err);
     if (r >= 0)
-        r = lobby->screen(lobby->context, arrival, message, &err);
+        r = queue->screen(queue->context, arrival, message, &err);
     if (r <= 0) {
         dismiss(arrival, r, &err);
         return 0;
@@ -71,7 +71,7 @@ static int on_order(sd_event_source *source, int fd, uint32_t events, void *cont
     /* Only a hang-up is reported from now on. */
     sd_event_source_set_io_events(source, 0);
     arrival->timeout = sd_event_source_disable_unref(arrival->timeout);
-    lobby_advance(lobby);
+    queue_advance(queue);
     return 0;
 }
 
@@ -84,14 +84,14 @@ static int on_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void 
 
 static int greet(struct arrival *arrival, struct error *err)
 {
-    sd_event *event = arrival->lobby->event;
+    sd_event *event = arrival->queue->event;
     int socket = arrival->socket, same_user = 0;
     struct ucred peer;
     socklen_t size = sizeof(peer);
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
         return fail_errno(err, "cannot tell who is calling");
     arrival->uid = peer.uid;
-    for (const struct arrival *other = arrival->lobby->arrivals; other; other = other->next)
+    for (const struct arrival *other = arrival->queue->arrivals; other; other = other->next)
         same_user += other->uid == peer.uid;
     if (same_user > ARRIVALS_EACH_MAX)
         return fail(err, -EAGAIN, "%d of your calls are waiting for the pool already",
@@ -105,16 +105,16 @@ static int greet(struct arrival *arrival, struct error *err)
 
 static int on_connection(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
-    struct lobby *lobby = context;
+    struct queue *queue = context;
     int socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (socket < 0)
         return 0;
-    struct arrival *arrival = must_calloc(1, sizeof(*arrival)), **end = &lobby->arrivals;
-    *arrival = (struct arrival){ lobby, .socket = socket };
+    struct arrival *arrival = must_calloc(1, sizeof(*arrival)), **end = &queue->arrivals;
+    *arrival = (struct arrival){ queue, .socket = socket };
     while (*end)
         end = &(*end)->next;
     *end = arrival;
-    if (++lobby->count == ARRIVALS_MAX)
+    if (++queue->count == ARRIVALS_MAX)
         sd_event_source_set_enabled(source, SD_EVENT_OFF);
     struct error err;
     int r = greet(arrival, &err);
@@ -123,7 +123,7 @@ static int on_connection(sd_event_source *source, int fd, UNUSED uint32_t events
     return 0;
 }
 
-int lobby_open(struct lobby *lobby, int listener)
+int queue_open(struct queue *queue, int listener)
 {
-    return sd_event_add_io(lobby->event, &lobby->listener, listener, EPOLLIN, on_connection, lobby);
+    return sd_event_add_io(queue->event, &queue->listener, listener, EPOLLIN, on_connection, queue);
 }

@@ -8,7 +8,7 @@
 #include "base/json.h"
 
 struct arrival {
-    struct lobby *lobby;
+    struct queue *queue;
     struct arrival *next;
     int socket;
     uid_t uid;
@@ -19,7 +19,7 @@ struct arrival {
 
 #define MUST_WAIT UINT_MAX
 
-struct lobby {
+struct queue {
     sd_event *event;
     void *context;
     /* Returns 1 to have it wait its turn, 0 once it is answered, or an error to answer with. */
@@ -35,6 +35,6 @@ struct lobby {
     unsigned count;
 };
 
-MUST_CHECK int lobby_open(struct lobby *lobby, int listener);
+MUST_CHECK int queue_open(struct queue *queue, int listener);
 /* Serves those who wait, until all the rest must go on waiting. */
-void lobby_advance(struct lobby *lobby);
+void queue_advance(struct queue *queue);

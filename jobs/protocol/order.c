@@ -11,7 +11,7 @@ static const char *const kinds[] = { "job", "session", "call", "stop", "status" 
     {                                             \
 #name, type, offsetof(struct order, name) \
     }
-static const struct member {
+static const struct order_key {
     const char *key;
     enum json_type type;
     size_t offset;
@@ -23,7 +23,7 @@ static const struct member {
     MEMBER(ask, JSON_BOOL),       MEMBER(workdir, JSON_BOOL),
 };
 
-static bool write_member(struct json *message, const struct member *member, const void *value)
+static bool write_member(struct json *message, const struct order_key *member, const void *value)
 {
     bool valid = true;
     if (member->type == JSON_BOOL) {
@@ -56,8 +56,8 @@ int order_write(struct arena *arena, const struct order *order, struct json **re
     return 0;
 }
 
-static bool read_member(struct arena *arena, const struct member *member, const struct json *given,
-                        void *value)
+static bool read_member(struct arena *arena, const struct order_key *member,
+                        const struct json *given, void *value)
 {
     if (given && given->type != member->type)
         return false;

@@ -10,12 +10,12 @@
 #define WHITEOUT ".wh."
 #define OPAQUE WHITEOUT WHITEOUT ".opq"
 
-struct layer {
+struct image_layer {
     const struct tree *tree;
     uint64_t room;
 };
 
-static int charge(struct layer *layer, uint64_t cost, struct error *err)
+static int charge(struct image_layer *layer, uint64_t cost, struct error *err)
 {
     if (__builtin_sub_overflow(layer->room, cost, &layer->room))
         return fail(err, -EFBIG, "it is too large (an operator can raise job.image_size)");
@@ -41,7 +41,7 @@ static int remove_hidden(void *context, UNUSED struct archive *reader, struct ar
                          struct error *err)
 {
     ARENA(arena);
-    struct layer *layer = context;
+    struct image_layer *layer = context;
     const char *path = path_clean(&arena, archive_entry_pathname(entry));
     if (path_depth(path) > LAYER_DEPTH_MAX)
         return fail(err, -ELOOP, "%.200s is more than %d deep", path, LAYER_DEPTH_MAX);
@@ -56,7 +56,7 @@ static int write_entry(void *context, struct archive *reader, struct archive_ent
                        struct error *err)
 {
     ARENA(arena);
-    struct layer *layer = context;
+    struct image_layer *layer = context;
     const struct tree *tree = layer->tree;
     const char *path = path_clean(&arena, archive_entry_pathname(entry));
     const char *target = archive_entry_hardlink(entry);
@@ -79,7 +79,7 @@ static int write_entry(void *context, struct archive *reader, struct archive_ent
 int layer_apply(int archive, const char *name, const struct tree *tree, uint64_t *room,
                 struct error *err)
 {
-    struct layer layer = { tree, *room };
+    struct image_layer layer = { tree, *room };
     int r = member_walk(archive, name, remove_hidden, &layer, err);
     if (r >= 0)
         r = member_walk(archive, name, write_entry, &layer, err);

@@ -14,7 +14,7 @@
 #include "hooks/namespace.h"
 #include "shim/control.h"
 
-pid_t child_fork(struct birth *birth, const struct streams *streams, bool as_init,
+pid_t child_fork(struct handshake *handshake, const struct streams *streams, bool as_init,
                  struct child *ret, struct error *err)
 {
     int ends[2];
@@ -32,9 +32,9 @@ pid_t child_fork(struct birth *birth, const struct streams *streams, bool as_ini
         *ret = (struct child){ pid, fd_take(&ours) };
         return pid;
     }
-    birth->creator = fd_take(&theirs);
-    birth->console_socket = streams->console_socket;
-    memcpy(birth->stdio, streams->stdio, sizeof(birth->stdio));
+    handshake->creator = fd_take(&theirs);
+    handshake->console_socket = streams->console_socket;
+    memcpy(handshake->stdio, streams->stdio, sizeof(handshake->stdio));
     return 0;
 }
 

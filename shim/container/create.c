@@ -116,8 +116,8 @@ static int show_root_to_engine(const struct state *state, const struct bundle *b
     return r < 0 ? fail_code(err, r, "cannot mount scratch on %s", state->rootfs) : 0;
 }
 
-static int see_through_birth(const struct creation *creation, const struct state *state,
-                             const struct child *child, struct error *err)
+static int shake_hands(const struct creation *creation, const struct state *state,
+                       const struct child *child, struct error *err)
 {
     const struct plan *plan = &creation->bundle->plan;
     const struct engine_hook *hook = plan->role == ROLE_MEMBER ? NULL : plan->network_hook;
@@ -149,17 +149,17 @@ static int start_monitor(const struct creation *creation, const struct state *st
                          const struct state *pod, struct child *child, struct error *err)
 {
     static const struct streams none = { .stdio = { -1, -1, -1 } };
-    struct birth birth = { state, pod ? pod : state, creation->profile, .bound = creation->bound,
-                           .parked = creation->parked > 0 };
+    struct handshake handshake = { state, pod ? pod : state, creation->profile,
+                                   .bound = creation->bound, .parked = creation->parked > 0 };
     runsc_complete_spec(&creation->bundle->plan, state->cgroup.path);
 
-    pid_t pid =
-        child_fork(&birth, state->stdio_at_start ? &none : &creation->streams, !pod, child, err);
+    pid_t pid = child_fork(&handshake, state->stdio_at_start ? &none : &creation->streams, !pod,
+                           child, err);
     if (pid == 0 && pod)
-        monitor_member(&birth, creation->bundle);
+        monitor_member(&handshake, creation->bundle);
     if (pid == 0)
-        monitor_sandbox(&birth, creation->bundle);
-    return pid < 0 ? pid : see_through_birth(creation, state, child, err);
+        monitor_sandbox(&handshake, creation->bundle);
+    return pid < 0 ? pid : shake_hands(creation, state, child, err);
 }
 
 int container_create(const struct invocation *call, const struct creation *creation,

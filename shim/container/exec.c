@@ -36,22 +36,22 @@ static int write_guest_pid(const struct state *sandbox, const char *name, const 
     return child_write_pid(path, pid > 0 ? pid : INT32_MAX, err);
 }
 
-static int start_monitor(struct birth *birth, const struct execution *execution,
+static int start_monitor(struct handshake *handshake, const struct execution *execution,
                          const struct exec_plan *plan, struct child *child, struct error *err)
 {
-    const struct state *state = birth->state;
+    const struct state *state = handshake->state;
     const char *name = arena_printf(state->arena, "%08x%08x", arc4random(), arc4random());
-    uint64_t output = SMALLER(state->ledger->output, birth->sandbox->ledger->output);
+    uint64_t output = SMALLER(state->ledger->output, handshake->sandbox->ledger->output);
     if (execution->output_limit > 0)
         output = SMALLER(output, execution->output_limit);
 
-    int r = child_fork(birth, &execution->streams, false, child, err);
+    int r = child_fork(handshake, &execution->streams, false, child, err);
     if (r == 0)
-        monitor_exec(birth, plan, name, execution->time_limit, output);
+        monitor_exec(handshake, plan, name, execution->time_limit, output);
     if (r > 0)
         r = control_await(child->link, NULL, err);
     if (r == 0 && execution->guest_pid_file)
-        r = write_guest_pid(birth->sandbox, name, child, execution->guest_pid_file, err);
+        r = write_guest_pid(handshake->sandbox, name, child, execution->guest_pid_file, err);
     if (r == 0)
         r = child_write_pid(execution->pid_file, child->pid, err);
     if (r < 0)
@@ -75,11 +75,11 @@ int container_exec(const struct state *state, const struct execution *execution,
     if (r < 0)
         return r;
     r = rewrite_exec(state->arena, execution->process, &profile, state->exec_context, &plan, err);
-    struct birth birth = { state, &sandbox, &profile, .bound = execution->bound,
-                           .tail = execution->tail };
+    struct handshake handshake = { state, &sandbox, &profile, .bound = execution->bound,
+                                   .tail = execution->tail };
     struct child child = NO_CHILD;
     if (r == 0)
-        r = start_monitor(&birth, execution, &plan, &child, err);
+        r = start_monitor(&handshake, execution, &plan, &child, err);
     if (r == 0)
         *ret = child;
     else

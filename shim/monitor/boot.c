@@ -79,13 +79,13 @@ static int copy_root(const struct state *state, struct fd_list *ret, struct erro
     return 0;
 }
 
-static int set_up(struct sandbox *sandbox, const struct birth *birth, struct bundle *bundle,
+static int set_up(struct sandbox *sandbox, const struct handshake *handshake, struct bundle *bundle,
                   struct error *err)
 {
     struct monitor *monitor = &sandbox->monitor;
-    int r = birth_join(birth, monitor, bundle, err);
+    int r = handshake_join(handshake, monitor, bundle, err);
     if (r == 0)
-        r = guard_memory(monitor, err);
+        r = limits_watch_memory(monitor, err);
     if (r == 0)
         r = build_stage(sandbox, bundle, err);
     if (r >= 0)
@@ -93,14 +93,14 @@ static int set_up(struct sandbox *sandbox, const struct birth *birth, struct bun
     return r < 0 ? r : launch_runsc(sandbox, err);
 }
 
-void boot_begin(struct sandbox *sandbox, const struct birth *birth, struct bundle *bundle)
+void boot_begin(struct sandbox *sandbox, const struct handshake *handshake, struct bundle *bundle)
 {
     struct error err;
     struct fd_list root = { 0 };
-    int r = set_up(sandbox, birth, bundle, &err);
+    int r = set_up(sandbox, handshake, bundle, &err);
     if (r == 0)
-        r = copy_root(birth->state, &root, &err);
-    birth_complete(birth, &sandbox->monitor, sandbox->plan, r, &root, &err);
+        r = copy_root(handshake->state, &root, &err);
+    handshake_complete(handshake, &sandbox->monitor, sandbox->plan, r, &root, &err);
 }
 
 void boot_prepare_network(struct sandbox *sandbox)

@@ -24,7 +24,7 @@ struct sandbox {
 
 /* Enters the cgroup and the namespaces, builds the stage, sets runsc going, and answers the
  * creator. */
-_Noreturn void boot_begin(struct sandbox *sandbox, const struct birth *birth,
+_Noreturn void boot_begin(struct sandbox *sandbox, const struct handshake *handshake,
                           struct bundle *bundle);
 /* While runsc boots. A failure waits for `start`, like one of runsc's. */
 void boot_prepare_network(struct sandbox *sandbox);

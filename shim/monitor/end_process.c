@@ -65,7 +65,7 @@ static void end_exec(const struct runsc *runsc, pid_t leader)
 }
 
 /* Returns 0 in the child, which holds none of the monitor's streams or sockets. */
-static pid_t fork_sweeper(void)
+static pid_t fork_ender(void)
 {
     pid_t pid = fork();
     if (pid != 0)
@@ -76,9 +76,9 @@ static pid_t fork_sweeper(void)
     return 0;
 }
 
-int sweep_exec(const struct monitor *monitor, const char *member, const char *name)
+int end_process_of_exec(const struct monitor *monitor, const char *member, const char *name)
 {
-    pid_t child = fork_sweeper();
+    pid_t child = fork_ender();
     if (child != 0)
         return SMALLER(child, 0);
 
@@ -97,9 +97,9 @@ int sweep_exec(const struct monitor *monitor, const char *member, const char *na
     _exit(0);
 }
 
-int sweep_member(const struct monitor *monitor, const char *member)
+int end_process_of_member(const struct monitor *monitor, const char *member)
 {
-    pid_t child = fork_sweeper();
+    pid_t child = fork_ender();
     if (child != 0)
         return SMALLER(child, 0);
 
@@ -111,7 +111,7 @@ int sweep_member(const struct monitor *monitor, const char *member)
     _exit(r < 0);
 }
 
-void sweep_visitors(void)
+void end_process_of_others(void)
 {
     DIR *processes = opendir("/proc");
     if (!processes)

@@ -8,10 +8,11 @@
 pid_t exec_guest_pid(const char *pid_file);
 
 /* Ends an exec of `member`, or with NULL, of the first container. */
-MUST_CHECK int sweep_exec(const struct monitor *monitor, const char *member, const char *name);
+MUST_CHECK int end_process_of_exec(const struct monitor *monitor, const char *member,
+                                   const char *name);
 
 /* Ends a member, and frees what it held in the sandbox. */
-MUST_CHECK int sweep_member(const struct monitor *monitor, const char *member);
+MUST_CHECK int end_process_of_member(const struct monitor *monitor, const char *member);
 
 /* Kills the runsc commands that other monitors have running in the sandbox. */
-void sweep_visitors(void);
+void end_process_of_others(void);

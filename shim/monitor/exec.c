@@ -106,12 +106,12 @@ static int launch(struct exec *exec, const struct exec_plan *plan, struct error 
                       relay->terminal, pid_file, &exec->task, err);
 }
 
-static int set_up(struct monitor *monitor, const struct birth *birth, struct error *err)
+static int set_up(struct monitor *monitor, const struct handshake *handshake, struct error *err)
 {
-    int r = birth_detach(birth, NULL, err);
+    int r = handshake_detach(handshake, NULL, err);
     if (r == 0)
         r = monitor_init(monitor, err);
-    relay_keep_tail(&monitor->relay, birth->tail);
+    relay_keep_tail(&monitor->relay, handshake->tail);
     return r;
 }
 
@@ -131,39 +131,39 @@ static int begin(struct monitor *monitor, struct error *err)
     return r < 0 ? r : relay_start(&monitor->relay, monitor->event, err);
 }
 
-static int live(struct monitor *monitor, const struct birth *birth)
+static int live(struct monitor *monitor, const struct handshake *handshake)
 {
     const struct exec *exec = (struct exec *)monitor;
     int status = monitor_run(monitor);
     /* So that a cut `tar` or `cat` never passes for whole. */
     if (status == 0 && (monitor->relay.cut || exec->output.lost > 0))
         status = EXIT_CUT;
-    struct json *fields = json_new(birth->state->arena, JSON_OBJECT);
+    struct json *fields = json_new(handshake->state->arena, JSON_OBJECT);
     json_add_string(fields, "exec", monitor->exec);
     describe_ending(fields, exec->reason, status, exec->started, &exec->output);
-    record_event(birth->state, "exec_end", fields);
+    record_event(handshake->state, "exec_end", fields);
     monitor_tell_sandbox(monitor, "detach");
     /* For a creator that is still listening. */
-    message_send(birth->creator, fields, NULL);
+    message_send(handshake->creator, fields, NULL);
     return status;
 }
 
-void monitor_exec(const struct birth *birth, const struct exec_plan *plan, const char *name,
+void monitor_exec(const struct handshake *handshake, const struct exec_plan *plan, const char *name,
                   uint64_t time_limit, uint64_t output_limit)
 {
     static const struct monitor_kind kind = { signal_exec, kill_exec, on_reaped, begin, live };
-    struct ledger *sandbox = birth->sandbox->ledger;
+    struct ledger *sandbox = handshake->sandbox->ledger;
     struct exec exec = {
         .monitor = {
             .kind = &kind,
-            .state = birth->state,
-            .sandbox = birth->sandbox,
-            .profile = birth->profile,
+            .state = handshake->state,
+            .sandbox = handshake->sandbox,
+            .profile = handshake->profile,
             .exec = name,
-            .runsc = birth->state->runsc,
+            .runsc = handshake->state->runsc,
             .reason = &exec.reason,
             .time_limit = time_limit,
-            .takes_spare_place = !birth->bound,
+            .takes_spare_place = !handshake->bound,
             .relay = {
                 .terminal = plan->terminal,
                 .own = &exec.output,
@@ -178,5 +178,6 @@ void monitor_exec(const struct birth *birth, const struct exec_plan *plan, const
         .started = clock_boot_usec(),
     };
     struct error err;
-    birth_complete(birth, &exec.monitor, NULL, set_up(&exec.monitor, birth, &err), NULL, &err);
+    handshake_complete(handshake, &exec.monitor, NULL, set_up(&exec.monitor, handshake, &err), NULL,
+                       &err);
 }

@@ -15,13 +15,13 @@ static int compare_descriptors(const void *a, const void *b)
 }
 
 /* An engine waits for end-of-file on whatever it passed to our creator. */
-static void close_others(const struct birth *birth, const struct bundle *bundle)
+static void close_others(const struct handshake *handshake, const struct bundle *bundle)
 {
     size_t mounts = bundle ? bundle->plan.mount_count : 0, count = 0;
     FREED int *keep = must_calloc(mounts + 4, sizeof(*keep));
-    keep[count++] = birth->creator;
-    keep[count++] = birth->state->directory;
-    keep[count++] = birth->sandbox->directory;
+    keep[count++] = handshake->creator;
+    keep[count++] = handshake->state->directory;
+    keep[count++] = handshake->sandbox->directory;
     keep[count++] = bundle ? bundle->rootfs : -1;
     for (size_t i = 0; i < mounts; i++)
         keep[count++] = bundle->plan.mounts[i].handle;
@@ -36,36 +36,37 @@ static void close_others(const struct birth *birth, const struct bundle *bundle)
     close_range((unsigned)next, ~0U, 0);
 }
 
-int birth_detach(const struct birth *birth, const struct bundle *bundle, struct error *err)
+int handshake_detach(const struct handshake *handshake, const struct bundle *bundle,
+                     struct error *err)
 {
     if (setsid() < 0)
         return fail_errno(err, "cannot start a session");
     int copies[3];
     for (int i = 0; i < 3; i++)
-        copies[i] = birth->stdio[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC)
-                                        : fcntl(birth->stdio[i], F_DUPFD_CLOEXEC, 3);
+        copies[i] = handshake->stdio[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC)
+                                            : fcntl(handshake->stdio[i], F_DUPFD_CLOEXEC, 3);
     for (int i = 0; i < 3; i++)
         if (dup2(copies[i], i) < 0)
             return fail_errno(err, "cannot take the standard streams");
-    close_others(birth, bundle);
+    close_others(handshake, bundle);
 
-    int r = birth->console_socket ? terminal_give_engine(birth->console_socket, err) : 0;
+    int r = handshake->console_socket ? terminal_give_engine(handshake->console_socket, err) : 0;
     if (r == 0 && chdir("/") < 0)
         return fail_errno(err, "cannot leave the working directory");
     return r;
 }
 
-struct monitor birth_container_monitor(const struct birth *birth, const struct monitor_kind *kind,
-                                       const struct plan *plan)
+struct monitor handshake_container_monitor(const struct handshake *handshake,
+                                           const struct monitor_kind *kind, const struct plan *plan)
 {
-    struct ledger *own = birth->state->ledger, *sandbox = birth->sandbox->ledger;
+    struct ledger *own = handshake->state->ledger, *sandbox = handshake->sandbox->ledger;
     return (struct monitor){
         .kind = kind,
-        .state = birth->state,
-        .sandbox = birth->sandbox,
-        .profile = birth->profile,
+        .state = handshake->state,
+        .sandbox = handshake->sandbox,
+        .profile = handshake->profile,
         .owns_sandbox = plan->role != ROLE_MEMBER,
-        .runsc = birth->state->runsc,
+        .runsc = handshake->state->runsc,
         .reason = &own->reason,
         .relay = {
             .terminal = plan->terminal,
@@ -77,20 +78,20 @@ struct monitor birth_container_monitor(const struct birth *birth, const struct m
     };
 }
 
-int birth_join(const struct birth *birth, struct monitor *monitor, const struct bundle *bundle,
-               struct error *err)
+int handshake_join(const struct handshake *handshake, struct monitor *monitor,
+                   const struct bundle *bundle, struct error *err)
 {
     /* Not -1000, so that the kernel always has someone to kill. Where this is refused, it is
      * enough that gVisor's processes have the highest score. */
     file_set(AT_FDCWD, "/proc/self/oom_score_adj", "-998");
-    int r = birth_detach(birth, bundle, err);
+    int r = handshake_detach(handshake, bundle, err);
     if (r == 0)
-        r = state_claim(birth->state, err);
+        r = state_claim(handshake->state, err);
     if (r == 0)
         r = monitor_init(monitor, err);
     if (r == 0)
-        r = control_await(birth->creator, NULL, err);
-    return r < 0 ? r : cgroup_enter(&birth->sandbox->cgroup, err);
+        r = control_await(handshake->creator, NULL, err);
+    return r < 0 ? r : cgroup_enter(&handshake->sandbox->cgroup, err);
 }
 
 static int on_creator(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
@@ -108,7 +109,7 @@ static int on_creator(sd_event_source *source, int fd, UNUSED uint32_t events, v
 }
 
 struct completion {
-    const struct birth *birth;
+    const struct handshake *handshake;
     struct monitor *monitor;
     struct fd_list *fds;
 };
@@ -116,30 +117,30 @@ struct completion {
 static int complete(void *context, int result, struct error *err)
 {
     const struct completion *completion = context;
-    const struct birth *birth = completion->birth;
+    const struct handshake *handshake = completion->handshake;
     struct monitor *monitor = completion->monitor;
-    monitor->bound = birth->bound;
+    monitor->bound = handshake->bound;
     if (result >= 0 && monitor->kind->begin)
         result = monitor->kind->begin(monitor, err);
     if (result >= 0) {
         result =
-            sd_event_add_io(monitor->event, NULL, birth->creator, EPOLLIN, on_creator, monitor);
+            sd_event_add_io(monitor->event, NULL, handshake->creator, EPOLLIN, on_creator, monitor);
         if (result < 0)
             error_set_cause(err, result, "cannot set up the monitor");
     }
-    control_answer(birth->creator, result, err, result < 0 ? NULL : completion->fds);
+    control_answer(handshake->creator, result, err, result < 0 ? NULL : completion->fds);
     if (completion->fds)
         fd_list_close(completion->fds);
-    return result < 0 ? EXIT_FAILURE : monitor->kind->live(monitor, birth);
+    return result < 0 ? EXIT_FAILURE : monitor->kind->live(monitor, handshake);
 }
 
-void birth_complete(const struct birth *birth, struct monitor *monitor, const struct plan *plan,
-                    int result, struct fd_list *fds, struct error *err)
+void handshake_complete(const struct handshake *handshake, struct monitor *monitor,
+                        const struct plan *plan, int result, struct fd_list *fds, struct error *err)
 {
-    struct completion completion = { birth, monitor, fds };
-    struct view view = { birth->state->id, plan, -1, monitor->runsc.monitor };
+    struct completion completion = { handshake, monitor, fds };
+    struct view view = { handshake->state->id, plan, -1, monitor->runsc.monitor };
     if (result >= 0 && !monitor->owns_sandbox) {
-        view.shared_with = state_open_monitor(plan ? birth->sandbox : birth->state);
+        view.shared_with = state_open_monitor(plan ? handshake->sandbox : handshake->state);
         if (view.shared_with < 0)
             result = fail(err, -ESRCH, NOT_RUNNING);
     }

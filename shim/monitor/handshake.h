@@ -7,7 +7,7 @@
 
 #include "shim/monitor/monitor.h"
 
-struct birth {
+struct handshake {
     const struct state *state, *sandbox;
     const struct profile *profile;
     int creator;
@@ -19,27 +19,28 @@ struct birth {
 };
 
 /* Leaves the creator's session, takes `stdio` or a terminal for the engine, and closes every other
- * descriptor but the birth's own and those of `bundle`, which may be NULL. */
-MUST_CHECK int birth_detach(const struct birth *birth, const struct bundle *bundle,
-                            struct error *err);
+ * descriptor but the handshake's own and those of `bundle`, which may be NULL. */
+MUST_CHECK int handshake_detach(const struct handshake *handshake, const struct bundle *bundle,
+                                struct error *err);
 
-/* A container's monitor, ready for birth_join. */
-struct monitor birth_container_monitor(const struct birth *birth, const struct monitor_kind *kind,
-                                       const struct plan *plan);
+/* A container's monitor, ready for handshake_join. */
+struct monitor handshake_container_monitor(const struct handshake *handshake,
+                                           const struct monitor_kind *kind,
+                                           const struct plan *plan);
 
 /* For a container's monitor: detaches, claims the state, and on "go" enters the sandbox's cgroup,
  * where the engine will look for its usage and for out-of-memory. */
-MUST_CHECK int birth_join(const struct birth *birth, struct monitor *monitor,
-                          const struct bundle *bundle, struct error *err);
+MUST_CHECK int handshake_join(const struct handshake *handshake, struct monitor *monitor,
+                              const struct bundle *bundle, struct error *err);
 
 /* Enters the view of `plan` (NULL for an exec), tells the creator how the set-up went, hands it
  * `fds`, watches for its commit or its end, and goes on to the kind's `live`. */
-_Noreturn void birth_complete(const struct birth *birth, struct monitor *monitor,
-                              const struct plan *plan, int result, struct fd_list *fds,
-                              struct error *err);
+_Noreturn void handshake_complete(const struct handshake *handshake, struct monitor *monitor,
+                                  const struct plan *plan, int result, struct fd_list *fds,
+                                  struct error *err);
 
 /* The three kinds of monitor. */
-_Noreturn void monitor_sandbox(const struct birth *birth, struct bundle *bundle);
-_Noreturn void monitor_member(const struct birth *birth, struct bundle *bundle);
-_Noreturn void monitor_exec(const struct birth *birth, const struct exec_plan *plan,
+_Noreturn void monitor_sandbox(const struct handshake *handshake, struct bundle *bundle);
+_Noreturn void monitor_member(const struct handshake *handshake, struct bundle *bundle);
+_Noreturn void monitor_exec(const struct handshake *handshake, const struct exec_plan *plan,
                             const char *name, uint64_t time_limit, uint64_t output_limit);

@@ -42,12 +42,12 @@ static int start_backstop(struct ledger *ledger)
     return -code;
 }
 
-bool guard_killed_everything(void)
+bool limits_killed_everything(void)
 {
     return backstop_fired;
 }
 
-int guard_time(struct monitor *monitor, struct error *err)
+int limits_start_clock(struct monitor *monitor, struct error *err)
 {
     struct ledger *ledger = monitor->state->ledger;
     int r = monitor_set_deadline(monitor, ledger->started + ledger->time, err);
@@ -65,7 +65,7 @@ static int on_memory(UNUSED sd_event_source *source, int fd, UNUSED uint32_t eve
     return 0;
 }
 
-int guard_memory(struct monitor *monitor, struct error *err)
+int limits_watch_memory(struct monitor *monitor, struct error *err)
 {
     uint32_t events;
     int watch = cgroup_watch_memory(&monitor->state->cgroup, &events, err);

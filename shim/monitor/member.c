@@ -153,15 +153,15 @@ static int create_in_runsc(struct monitor *monitor, struct error *err)
     return SMALLER(r, 0);
 }
 
-static int set_up(struct member *member, const struct birth *birth, struct bundle *bundle,
+static int set_up(struct member *member, const struct handshake *handshake, struct bundle *bundle,
                   struct error *err)
 {
     struct monitor *monitor = &member->monitor;
-    int r = birth_join(birth, monitor, bundle, err);
+    int r = handshake_join(handshake, monitor, bundle, err);
     if (r == 0)
         r = monitor_attach(monitor, err);
     if (r == 0)
-        r = stage_take_sources(birth->state->arena, bundle, &member->sources, err);
+        r = stage_take_sources(handshake->state->arena, bundle, &member->sources, err);
     if (r < 0)
         return r;
     r = namespace_call(monitor->runsc.monitor, add_to_stage, member, err);
@@ -173,7 +173,7 @@ static int set_up(struct member *member, const struct birth *birth, struct bundl
     return r < 0 ? r : server_listen(&member->server, err);
 }
 
-static int live(struct monitor *monitor, UNUSED const struct birth *birth)
+static int live(struct monitor *monitor, UNUSED const struct handshake *handshake)
 {
     const struct member *member = (struct member *)monitor;
     monitor_announce_changes(monitor, member->plan->changes);
@@ -185,12 +185,12 @@ static int live(struct monitor *monitor, UNUSED const struct birth *birth)
     return status;
 }
 
-void monitor_member(const struct birth *birth, struct bundle *bundle)
+void monitor_member(const struct handshake *handshake, struct bundle *bundle)
 {
     static const struct monitor_kind kind = { monitor_signal_container, kill_member, on_reaped,
                                               NULL, live };
     struct member member = {
-        .monitor = birth_container_monitor(birth, &kind, &bundle->plan),
+        .monitor = handshake_container_monitor(handshake, &kind, &bundle->plan),
         .plan = &bundle->plan,
         .server = { &member.monitor, handlers },
         .waiter = RUNSC_NO_TASK,
@@ -198,6 +198,6 @@ void monitor_member(const struct birth *birth, struct bundle *bundle)
         .message_target = -1,
     };
     struct error err;
-    birth_complete(birth, &member.monitor, member.plan, set_up(&member, birth, bundle, &err), NULL,
-                   &err);
+    handshake_complete(handshake, &member.monitor, member.plan,
+                       set_up(&member, handshake, bundle, &err), NULL, &err);
 }

@@ -94,7 +94,7 @@ void monitor_release_signals(struct monitor *monitor)
 
 bool monitor_has_workload(const struct monitor *monitor)
 {
-    return monitor->state->ledger->status > STATUS_CREATED && !monitor->untaken;
+    return monitor->state->ledger->status > STATUS_CREATED && !monitor->parked;
 }
 
 void monitor_signal_container(struct monitor *monitor, int number)

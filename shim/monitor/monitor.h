@@ -13,7 +13,7 @@ enum {
     SIGNAL_SENDERS_MAX = 8
 };
 
-struct birth;
+struct handshake;
 struct monitor;
 
 struct monitor_kind {
@@ -25,7 +25,7 @@ struct monitor_kind {
     /* Optional: the part of the set-up that follows entering the view. */
     int (*begin)(struct monitor *monitor, struct error *err);
     /* Runs the loop, and returns the status to exit with. */
-    int (*live)(struct monitor *monitor, const struct birth *birth);
+    int (*live)(struct monitor *monitor, const struct handshake *handshake);
 };
 
 struct monitor {
@@ -51,7 +51,7 @@ struct monitor {
 
     pid_t senders[SIGNAL_SENDERS_MAX];
     uint32_t held_signals; /* sent while it was paused */
-    bool untaken;          /* see shim/monitor/parked.h */
+    bool parked;           /* see shim/monitor/parked.h */
 };
 
 /* SIGCHLD, and the signals that a monitor passes on. */

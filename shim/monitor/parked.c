@@ -12,7 +12,7 @@
 
 #define STATUS_DIRECTORY STAGE_SHARED "/shm"
 
-int tenant_take(const struct request *request, struct network *network, struct error *err)
+int parked_take(const struct request *request, struct network *network, struct error *err)
 {
     ARENA(arena);
     struct monitor *monitor = request->monitor;
@@ -31,10 +31,10 @@ int tenant_take(const struct request *request, struct network *network, struct e
     }
     if (r < 0)
         monitor_stop(monitor, REASON_ERROR, err->text);
-    return r < 0 ? r : tenant_watch(request, err);
+    return r < 0 ? r : parked_watch(request, err);
 }
 
-int tenant_watch(const struct request *request, UNUSED struct error *err)
+int parked_watch(const struct request *request, UNUSED struct error *err)
 {
     request->peer->watching = true;
     return 0;
@@ -50,7 +50,7 @@ static void tell(const struct server *server, const char *key, const char *desti
             message_send(peer->socket, message, NULL);
 }
 
-void tenant_note_event(const struct server *server, const struct json *fields)
+void parked_note_event(const struct server *server, const struct json *fields)
 {
     const char *destination = json_get_string(fields, "destination");
     const char *type = json_get_string(fields, "type");
@@ -60,13 +60,13 @@ void tenant_note_event(const struct server *server, const struct json *fields)
         tell(server, "denied", destination);
 }
 
-void tenant_ask(const struct server *server, const char *destination)
+void parked_ask(const struct server *server, const char *destination)
 {
     tell(server, "ask", destination);
 }
 
 /* Not inotify, of which all of root's processes together may have only 128. */
-void tenant_watch_status(struct monitor *monitor, sd_event_signal_handler_t handler)
+void parked_watch_status(struct monitor *monitor, sd_event_signal_handler_t handler)
 {
     sigset_t set;
     sigemptyset(&set);
@@ -78,7 +78,7 @@ void tenant_watch_status(struct monitor *monitor, sd_event_signal_handler_t hand
         close(directory);
 }
 
-int tenant_read_status(void)
+int parked_read_status(void)
 {
     char text[8] = "";
     uint64_t status;
@@ -87,7 +87,7 @@ int tenant_read_status(void)
     return left ? (int)status : -1;
 }
 
-void tenant_report_end(const struct monitor *monitor, int keeper)
+void parked_report_end(const struct monitor *monitor, int keeper)
 {
     ARENA(arena);
     const struct ledger *ledger = monitor->state->ledger;

@@ -7,20 +7,20 @@
 #include "shim/monitor/server.h"
 
 /* All of "take" but the clock. The keeper has written the start and the ledger's limits. */
-MUST_CHECK int tenant_take(const struct request *request, struct network *network,
+MUST_CHECK int parked_take(const struct request *request, struct network *network,
                            struct error *err);
-int tenant_watch(const struct request *request, struct error *err);
+int parked_watch(const struct request *request, struct error *err);
 
 /* Looks at one of the gateway's audit events. */
-void tenant_note_event(const struct server *server, const struct json *fields);
-void tenant_ask(const struct server *server, const char *destination);
+void parked_note_event(const struct server *server, const struct json *fields);
+void parked_ask(const struct server *server, const char *destination);
 
 /* Calls `handler` with the monitor when a job's launcher may have left its status. Where that
  * cannot be arranged, the job ends when gVisor has exited. A workload that leaves one itself is
  * killed, and so has only found another way to exit. */
-void tenant_watch_status(struct monitor *monitor, sd_event_signal_handler_t handler);
+void parked_watch_status(struct monitor *monitor, sd_event_signal_handler_t handler);
 /* -1 if there is none. */
-int tenant_read_status(void);
+int parked_read_status(void);
 
 /* Tells the keeper how it ended, ahead of the slow teardown of the namespaces. */
-void tenant_report_end(const struct monitor *monitor, int keeper);
+void parked_report_end(const struct monitor *monitor, int keeper);

@@ -19,25 +19,25 @@
 static void report_audit(void *context, const char *event, const struct json *fields)
 {
     struct sandbox *sandbox = context;
-    bool lost = text_is(event, "gateway_lost"), unused = sandbox->monitor.untaken;
+    bool lost = text_is(event, "gateway_lost"), unused = sandbox->monitor.parked;
     /* So that a pool replaces it, and gives no job a sandbox without its network. */
     if (lost && unused)
         monitor_stop(context, REASON_ERROR, "the gateway has ended");
-    if (lost && (unused || guard_killed_everything()))
+    if (lost && (unused || limits_killed_everything()))
         return;
     record_event(sandbox->monitor.state, event, fields);
-    tenant_note_event(&sandbox->server, fields);
+    parked_note_event(&sandbox->server, fields);
 }
 
 static void report_question(void *context, const char *destination)
 {
-    tenant_ask(&((struct sandbox *)context)->server, destination);
+    parked_ask(&((struct sandbox *)context)->server, destination);
 }
 
 static void report_notice(void *context, const char *text)
 {
     struct sandbox *sandbox = context;
-    if (guard_killed_everything())
+    if (limits_killed_everything())
         return;
     monitor_notice(&sandbox->monitor, "%s", text);
     server_broadcast(&sandbox->server, text);
@@ -54,7 +54,7 @@ static void cut_off(struct sandbox *sandbox)
     struct network *network = sandbox->network;
     sandbox->network = NULL;
     sandbox->pid = -1;
-    sweep_visitors();
+    end_process_of_others();
     network_close(network, sandbox->totals);
 }
 
@@ -78,7 +78,7 @@ static void kill_sandbox(struct monitor *monitor)
     if (sandbox->pid == 0) {
         finish(sandbox, 128 + SIGKILL);
     } else if (sandbox->pid > 0) {
-        sweep_visitors(); /* first, or each would complain on a workload's stderr */
+        end_process_of_others(); /* first, or each would complain on a workload's stderr */
         kill(sandbox->pid, SIGKILL);
     }
 }
@@ -98,7 +98,7 @@ static int on_status_left(UNUSED sd_event_source *source,
                           UNUSED const struct signalfd_siginfo *info, void *context)
 {
     struct sandbox *sandbox = context;
-    int status = sandbox->pid > 0 ? tenant_read_status() : -1;
+    int status = sandbox->pid > 0 ? parked_read_status() : -1;
     if (status < 0)
         return 0;
     cut_off(sandbox);
@@ -133,7 +133,7 @@ static int start(struct sandbox *sandbox, struct error *err)
     if (r == 0 && !sandbox->parked)
         r = record_start(monitor->state, plan, err);
     if (r == 0 && !sandbox->parked)
-        r = guard_time(monitor, err);
+        r = limits_start_clock(monitor, err);
     if (r == 0 && (r = runsc_start(&monitor->runsc, NULL, err)) < 0 && !sandbox->parked &&
         hit_a_limit(monitor))
         r = 0;
@@ -156,13 +156,13 @@ static int handle_start(const struct request *request, struct error *err)
 static int handle_take(const struct request *request, struct error *err)
 {
     struct sandbox *sandbox = (struct sandbox *)request->monitor;
-    if (!sandbox->monitor.untaken || !sandbox->network || *sandbox->monitor.reason != REASON_NONE)
+    if (!sandbox->monitor.parked || !sandbox->network || *sandbox->monitor.reason != REASON_NONE)
         return fail(err, -ESRCH, NOT_RUNNING);
-    sandbox->monitor.untaken = false;
+    sandbox->monitor.parked = false;
     if (json_get_bool(request->message, "job"))
-        tenant_watch_status(request->monitor, on_status_left);
-    int r = guard_time(request->monitor, err);
-    return r < 0 ? r : tenant_take(request, sandbox->network, err);
+        parked_watch_status(request->monitor, on_status_left);
+    int r = limits_start_clock(request->monitor, err);
+    return r < 0 ? r : parked_take(request, sandbox->network, err);
 }
 
 static int handle_answer(const struct request *request, UNUSED struct error *err)
@@ -173,12 +173,12 @@ static int handle_answer(const struct request *request, UNUSED struct error *err
     return 0;
 }
 
-static void sweep(struct monitor *monitor, const struct peer *peer)
+static void end_peer(struct monitor *monitor, const struct peer *peer)
 {
     if (monitor->finished)
         return;
-    int r = peer->exec ? sweep_exec(monitor, peer->member, peer->exec)
-                       : sweep_member(monitor, peer->member);
+    int r = peer->exec ? end_process_of_exec(monitor, peer->member, peer->exec)
+                       : end_process_of_member(monitor, peer->member);
     if (r < 0)
         monitor_stop(monitor, REASON_ERROR, "could not end one process alone, so ended them all");
 }
@@ -186,7 +186,7 @@ static void sweep(struct monitor *monitor, const struct peer *peer)
 static int handle_end_exec(const struct request *request, UNUSED struct error *err)
 {
     if (request->peer->exec)
-        sweep(request->monitor, request->peer);
+        end_peer(request->monitor, request->peer);
     return 0;
 }
 
@@ -204,7 +204,7 @@ static int handle_pod_notices(const struct request *request, UNUSED struct error
 
 static void on_lost(struct monitor *monitor, const struct peer *peer)
 {
-    sweep(monitor, peer);
+    end_peer(monitor, peer);
     if (peer->exec)
         record_lost_exec(monitor->state, peer->member, peer->exec);
 }
@@ -212,7 +212,7 @@ static void on_lost(struct monitor *monitor, const struct peer *peer)
 static const struct request_handler handlers[] = {
     { "start", handle_start },
     { "take", handle_take },
-    { "watch", tenant_watch },
+    { "watch", parked_watch },
     { "answer", handle_answer },
     { "attach", server_attach },
     { "detach", server_detach },
@@ -229,7 +229,7 @@ static void see_off(void)
         continue;
 }
 
-static int live(struct monitor *monitor, const struct birth *birth)
+static int live(struct monitor *monitor, const struct handshake *handshake)
 {
     struct sandbox *sandbox = (struct sandbox *)monitor;
     boot_prepare_network(sandbox);
@@ -238,8 +238,8 @@ static int live(struct monitor *monitor, const struct birth *birth)
     int status = monitor_run(monitor);
     json_add_string(sandbox->totals, "detail", monitor->why);
     record_stop(monitor->state, status, sandbox->totals);
-    if (birth->parked) {
-        tenant_report_end(monitor, birth->creator);
+    if (handshake->parked) {
+        parked_report_end(monitor, handshake->creator);
         see_off();
     }
     if (monitor->orphaned && monitor->bound)
@@ -247,18 +247,18 @@ static int live(struct monitor *monitor, const struct birth *birth)
     return status;
 }
 
-void monitor_sandbox(const struct birth *birth, struct bundle *bundle)
+void monitor_sandbox(const struct handshake *handshake, struct bundle *bundle)
 {
     static const struct monitor_kind kind = { monitor_signal_container, kill_sandbox, on_reaped,
                                               NULL, live };
     struct sandbox sandbox = {
-        .monitor = birth_container_monitor(birth, &kind, &bundle->plan),
+        .monitor = handshake_container_monitor(handshake, &kind, &bundle->plan),
         .plan = &bundle->plan,
         .server = { &sandbox.monitor, handlers, on_lost },
-        .parked = birth->parked,
+        .parked = handshake->parked,
         .boot = RUNSC_NO_TASK,
-        .totals = json_new(birth->state->arena, JSON_OBJECT),
+        .totals = json_new(handshake->state->arena, JSON_OBJECT),
     };
-    sandbox.monitor.untaken = birth->parked;
-    boot_begin(&sandbox, birth, bundle);
+    sandbox.monitor.parked = handshake->parked;
+    boot_begin(&sandbox, handshake, bundle);
 }

@@ -5,17 +5,17 @@
 #include "shim/record.h"
 #include "shim/verbs/operand.h"
 
-struct request {
+struct create_flags {
     const char *bundle;
     struct creation creation;
     bool detach, keep;
     bool terminal;
 };
 
-static int parse_request(char **args, bool is_run, struct request *request, struct error *err)
+static int parse_request(char **args, bool is_run, struct create_flags *request, struct error *err)
 {
     const char *ignored;
-    *request = (struct request){ .bundle = ".", .creation.streams.stdio = { 0, 1, 2 } };
+    *request = (struct create_flags){ .bundle = ".", .creation.streams.stdio = { 0, 1, 2 } };
     const struct option_spec flags[] = {
         { "detach", 'd', .flag = &request->detach },
         { "keep", .flag = &request->keep },
@@ -39,7 +39,7 @@ static int parse_request(char **args, bool is_run, struct request *request, stru
 }
 
 /* A member is held to the profile as it was when its pod was made. */
-static int load_as_member(const struct invocation *call, const struct request *request,
+static int load_as_member(const struct invocation *call, const struct create_flags *request,
                           struct profile *profile, struct bundle *bundle, struct error *err)
 {
     STATE(pod);
@@ -51,7 +51,7 @@ static int load_as_member(const struct invocation *call, const struct request *r
                  : bundle_load(call, profile, request->creation.id, request->bundle, bundle, err);
 }
 
-static int create(const struct invocation *call, struct request *request, struct state *state,
+static int create(const struct invocation *call, struct create_flags *request, struct state *state,
                   struct child *child, struct error *err)
 {
     struct profile *profile = arena_new(call->arena, struct profile);
@@ -79,7 +79,7 @@ static int create(const struct invocation *call, struct request *request, struct
 int verb_create(const struct invocation *call, char **args, struct error *err)
 {
     STATE(state);
-    struct request request;
+    struct create_flags request;
     struct child child;
     int r = parse_request(args, false, &request, err);
     return r < 0 ? r : create(call, &request, &state, &child, err);
@@ -104,7 +104,7 @@ int verb_start(const struct invocation *call, char **args, struct error *err)
 int verb_run(const struct invocation *call, char **args, struct error *err)
 {
     STATE(state);
-    struct request request;
+    struct create_flags request;
     struct child child;
     int r = parse_request(args, true, &request, err);
     if (r == 0)

@@ -5,17 +5,17 @@
 #include "base/text.h"
 #include "shim/verbs/operand.h"
 
-struct request {
+struct exec_flags {
     struct execution execution;
     const char *process_file, *cwd, *user;
     struct json *env, *groups, *capabilities;
     bool detach, tty;
 };
 
-static int parse_flags(struct arena *arena, char ***args, struct request *request,
+static int parse_flags(struct arena *arena, char ***args, struct exec_flags *request,
                        struct error *err)
 {
-    *request = (struct request){
+    *request = (struct exec_flags){
         .execution.streams.stdio = { 0, 1, 2 },
         .env = json_new(arena, JSON_ARRAY),
         .groups = json_new(arena, JSON_ARRAY),
@@ -65,7 +65,7 @@ static void add_env(struct json *process, const struct json *inherited, const st
 }
 
 static int add_user(struct json *process, const struct json *inherited,
-                    const struct request *request, struct error *err)
+                    const struct exec_flags *request, struct error *err)
 {
     uint64_t uid = json_get_uint(inherited, "uid", 0), gid = json_get_uint(inherited, "gid", 0);
     struct span text = span_of_text(request->user ? request->user : "");
@@ -100,7 +100,7 @@ static void add_capabilities(struct json *process, const struct json *inherited,
 }
 
 /* As an engine would write it. It still goes through the rewriter. */
-static int process_from_flags(const struct state *state, const struct request *request,
+static int process_from_flags(const struct state *state, const struct exec_flags *request,
                               char **command, struct json **ret, struct error *err)
 {
     if (text_is(command[0], "--"))
@@ -120,7 +120,7 @@ static int process_from_flags(const struct state *state, const struct request *r
 int verb_exec(const struct invocation *call, char **args, struct error *err)
 {
     STATE(state);
-    struct request request;
+    struct exec_flags request;
     struct json *process = NULL;
     int r = parse_flags(call->arena, &args, &request, err);
     if (r == 0)
