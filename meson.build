@@ -70,7 +70,14 @@ subdir('jobs')
 subdir('admin')
 
 # Side by side, since an uninstalled runmoat looks for its helpers next to itself.
-runmoat = executable('runmoat', 'shim/main.c', dependencies: [shim, job_pool, admin], install: true)
+runmoat = executable('runmoat', 'shim/main.c', dependencies: [shim, job_pool], install: true)
+executable(
+    'runmoat-admin',
+    'admin/main.c',
+    dependencies: admin,
+    install: true,
+    install_dir: libexecdir,
+)
 # These run in any image, so they are static, which the sanitizers cannot be.
 in_any_image = {
     'include_directories': top,

@@ -8,12 +8,12 @@
 #include "admin/log/reader.h"
 #include "admin/log/show.h"
 #include "admin/log/suggest.h"
+#include "admin/verbs/verbs.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "shim/verbs/verbs.h"
 
 enum {
     FOLLOW_PAUSE_MS = 100,

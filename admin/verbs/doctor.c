@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "admin/doctor/doctor.h"
+#include "admin/verbs/verbs.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "shim/verbs/verbs.h"
 
 enum {
     DOCTOR_VERSION = 1

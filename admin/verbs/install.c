@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "admin/engines/config_file.h"
+#include "admin/verbs/verbs.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "shim/verbs/verbs.h"
 
 /* On the PATH that systemd gives containerd, and outside the package manager's reach. */
 #define LINK_DIRECTORY "/usr/local/bin"
@@ -50,11 +50,8 @@ static int parse_request(const struct invocation *call, char **args, struct inst
                 "/NAME.json",
                 profile->text);
 
-    FREED char *self = realpath("/proc/self/exe", NULL);
-    if (!self)
-        return fail_errno(err, "cannot find runmoat's own path");
-    ret->self = arena_strdup(call->arena, self);
-    return 0;
+    ret->self = program_runmoat_path(call->arena);
+    return ret->self ? 0 : fail_errno(err, "cannot find runmoat's own path");
 }
 
 /* `program` is a path, or a name on a daemon's PATH. */

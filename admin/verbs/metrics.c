@@ -8,12 +8,12 @@
 
 #include "admin/log/reader.h"
 #include "admin/metrics/tally.h"
+#include "admin/verbs/verbs.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/units.h"
-#include "shim/verbs/verbs.h"
 
 #define COUNTERS_SIZE_MAX (32 * MIB)
 

@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "shim/monitor/verdict.h"
+#include "cli/exit_status.h"
 
 enum {
     RESULT_VERSION = 1,

@@ -1,14 +1,8 @@
 /* Why a workload ended: for its exit status, its user and the audit log. */
 #pragma once
 
+#include "cli/exit_status.h"
 #include "shim/monitor/monitor.h"
-
-enum {
-    EXIT_TIMEOUT = 124,
-    EXIT_RUNMOAT_FAILED = 125,
-    EXIT_KILLED = 137,
-    EXIT_CUT = 141
-};
 
 /* Settles the reason, tells the user of a limit, and returns the status to exit with. */
 int verdict_reach(struct monitor *monitor, int status);

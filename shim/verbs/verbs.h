@@ -1,17 +1,11 @@
-/* A verb gets the words after its name, ended by NULL. It returns an exit status, or a negative
- * errno with `err` set. */
 #pragma once
 
-#include "cli/invocation.h"
-#include "cli/options.h"
-
-typedef int verb_function(const struct invocation *call, char **args, struct error *err);
+#include "cli/program.h"
 
 verb_function verb_create, verb_start, verb_run, verb_exec, verb_kill, verb_delete;
 verb_function verb_pause, verb_resume, verb_update, verb_wait;
 verb_function verb_state, verb_list, verb_ps, verb_events;
 verb_function verb_features;
-verb_function verb_install, verb_uninstall, verb_doctor, verb_audit, verb_metrics;
 verb_function verb_profile;
 verb_function verb_rewrite;
 verb_function verb_explain;
