@@ -20,6 +20,7 @@ hooks_sources = files(
     'network/supervisor.c',
     'rootfs.c',
     'scratch.c',
+    'sized.c',
 )
 hooks_needs = [profiles, libmnl, libsystemd]
 hooks = declare_dependency(

@@ -7,10 +7,20 @@
 
 #include "base/fd.h"
 
+static int clone_mount(int fd, unsigned flags)
+{
+    int copy = open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | flags);
+    return copy < 0 ? negative_errno() : copy;
+}
+
 int mount_copy(int fd)
 {
-    int copy = open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
-    return copy < 0 ? negative_errno() : copy;
+    return clone_mount(fd, 0);
+}
+
+int mount_copy_tree(int fd)
+{
+    return clone_mount(fd, AT_RECURSIVE);
 }
 
 int mount_attach(int copy, const char *path, bool write, struct error *err)

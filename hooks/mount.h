@@ -10,16 +10,19 @@
  * mount namespace. */
 MUST_CHECK int mount_copy(int fd);
 
+/* The same, with the mounts below it. */
+MUST_CHECK int mount_copy_tree(int fd);
+
 /* Attaches a copy at `path`, which it creates: private, with no devices and no setuid. */
 MUST_CHECK int mount_attach(int copy, const char *path, bool write, struct error *err);
 
-/* Both of the above. */
+/* mount_copy, then mount_attach. */
 MUST_CHECK int mount_bind(int fd, const char *path, bool write, struct error *err);
 
 /* A number that tells this mount from others, or 0. */
 uint64_t mount_identity(int directory, const char *path);
 
-/* Attaches a copy over the directory that `target` names. */
+/* Attaches a copy over what `target` names. */
 MUST_CHECK int mount_cover(int copy, int target);
 
 /* Detaches the mount at `path`, if it is still the one with that identity. */

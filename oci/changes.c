@@ -48,10 +48,10 @@ void note(struct rewrite *rw, enum origin origin, const char *subject, const cha
 
 void changes_remember(const struct change *changes, struct json *exec_context)
 {
+    static const char *const repeated[] = { "env", "capabilities", "kernel", NULL };
     struct json *told = json_add_array(exec_context, "told");
     for (const struct change *change = changes; change; change = change->next)
-        if (change->asked &&
-            (text_is(change->rule, "env") || text_is(change->rule, "capabilities")))
+        if (change->asked && text_in(change->rule, repeated))
             json_add_string(told, NULL, identify(told->arena, change->rule, change->subject));
 }
 

@@ -41,9 +41,6 @@ int pass_root(struct rewrite *rw)
     if (!rw->plan.writable_root && !json_get_bool(given, "readonly"))
         note(rw, BY_DEFAULT, "/", "an operator can set filesystem.writable_root",
              "made the root read-only");
-    struct json *new_root = json_add_object(rw->plan.spec, "root");
-    json_add_printf(new_root, "path", "%s/rootfs", rw->facts->stage);
-    json_add_bool(new_root, "readonly", !rw->plan.writable_root);
     return 0;
 }
 
@@ -73,9 +70,9 @@ void plan_host_mount(struct rewrite *rw, const struct bind *bind, bool write)
     if (problem)
         drop_mount(rw, bind->shown, NULL, "%s %s", bind->source.path, problem);
     else
-        plan_mount(rw, (struct planned_mount){ MOUNT_HOST, bind->destination,
-                                               .source = bind->source.path,
-                                               .handle = bind->source.handle, .write = write });
+        plan_mount(rw, (struct planned_mount){
+                           MOUNT_HOST, bind->destination, .source = bind->source.path,
+                           .handle = bind->source.handle, .write = write, .noexec = bind->noexec });
 }
 
 /* Mounting a parent must not make writable what a narrower rule keeps read-only. */

@@ -116,37 +116,6 @@ int pass_namespaces(struct rewrite *rw)
     return 0;
 }
 
-static bool is_set(const struct json *value)
-{
-    return value && (value->count > 0 || (value->text && value->text[0]));
-}
-
-static void note_ignored(struct rewrite *rw)
-{
-    const struct {
-        const struct json *parent;
-        const char *key;
-        enum origin origin;
-    } settings[] = {
-        { rw->process, "apparmorProfile", BY_DEFAULT },
-        { rw->process, "selinuxLabel", BY_DEFAULT },
-        { rw->process, "scheduler", ASKED },
-        { rw->process, "ioPriority", ASKED },
-        { rw->platform, "netDevices", ASKED },
-        { rw->platform, "intelRdt", ASKED },
-        { rw->platform, "personality", ASKED },
-        { rw->resources, "unified", BY_DEFAULT },
-    };
-    for (size_t i = 0; i < LENGTH(settings); i++)
-        if (is_set(json_get(settings[i].parent, settings[i].key)))
-            note(rw, settings[i].origin, settings[i].key, NULL,
-                 "dropped %s: it does not apply inside a sandbox", settings[i].key);
-    JSON_FOREACH(setting, json_get(rw->resources, "blockIO"))
-        if (setting->key && setting->count > 0)
-            note(rw, ASKED, setting->key, NULL, "dropped blockIO.%s: it is not supported",
-                 setting->key);
-}
-
 int pass_kernel(struct rewrite *rw)
 {
     static const char *const usual[] = { "net.ipv4.ip_unprivileged_port_start",
@@ -156,10 +125,15 @@ int pass_kernel(struct rewrite *rw)
              "dropped sysctl %s", sysctl->key);
 
     /* Only Docker and Podman have a filter unless they are told otherwise. */
-    if (json_get(rw->platform, "seccomp"))
+    const struct json *seccomp = json_get(rw->platform, "seccomp");
+    const char *refused = seccomp ? seccomp_find_own_refusal(rw->arena, seccomp) : NULL;
+    if (refused)
+        note(rw, ASKED, "seccomp", NULL,
+             "dropped the seccomp profile, which refuses %.40s: only runmoat's filter applies",
+             refused);
+    else if (seccomp)
         note(rw, BY_DEFAULT, "seccomp", NULL, "replaced the seccomp filter with runmoat's own");
     else if (!rw->privileged && (rw->plan.engine == ENGINE_DOCKER || rw->podman))
         note(rw, ASKED, "seccomp", NULL, "dropped seccomp=unconfined: runmoat's filter applies");
-    note_ignored(rw);
     return 0;
 }

@@ -50,8 +50,10 @@ static void plan_empty_dir(struct rewrite *rw, const struct bind *bind, const st
              "separated mount %s from emptyDir %s: only mounts of the same subPath share its files",
              bind->shown, volume->name);
     }
-    plan_mount(rw, (struct planned_mount){ MOUNT_SHARED, bind->destination, name, .handle = -1,
-                                           .write = bind->write, .sticky = true });
+    plan_mount(rw,
+               (struct planned_mount){ MOUNT_SHARED, bind->destination, name, .handle = -1,
+                                       .write = bind->write, .sticky = true, .noexec = bind->noexec,
+                                       .size = size_within_scratch(rw, bind->source.size) });
 }
 
 static void judge_token(struct rewrite *rw, const struct bind *bind)

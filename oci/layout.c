@@ -49,7 +49,7 @@ const char *check_destination(const struct rewrite *rw, const char *path, const 
     return NULL;
 }
 
-static struct planned_mount *find_planned(const struct rewrite *rw, const char *destination)
+struct planned_mount *find_planned(const struct rewrite *rw, const char *destination)
 {
     for (size_t i = 0; i < rw->plan.mount_count; i++)
         if (text_is(rw->plan.mounts[i].destination, destination))
@@ -57,7 +57,31 @@ static struct planned_mount *find_planned(const struct rewrite *rw, const char *
     return NULL;
 }
 
-/* One past the limit is kept, for pass_layout to refuse. */
+const struct planned_mount *plan_find_base(const struct plan *plan, const char *path)
+{
+    const struct planned_mount *base = NULL;
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        const struct planned_mount *mount = &plan->mounts[i];
+        if (mount->bound && mount->kind != MOUNT_PART && path_within(path, mount->destination) &&
+            (!base || path_within(mount->destination, base->destination)))
+            base = mount;
+    }
+    return base;
+}
+
+int check_mount_count(const struct rewrite *rw)
+{
+    if (rw->plan.mount_count > MOUNTS_MAX)
+        return fail(rw->err, -E2BIG, "the container would have more than %d mounts", MOUNTS_MAX);
+    return 0;
+}
+
+uint64_t size_within_scratch(const struct rewrite *rw, uint64_t size)
+{
+    return size < rw->plan.limits.scratch ? size : 0;
+}
+
+/* One past the limit is kept, for check_mount_count to refuse. */
 void plan_mount(struct rewrite *rw, struct planned_mount mount)
 {
     if (!rw->plan.mounts)
@@ -77,15 +101,16 @@ static bool can_be_directory(const struct rewrite *rw, const char *destination)
            (rw->facts->inspect(rw->facts->context, path, &found) < 0 || found.type == S_IFDIR);
 }
 
-void plan_scratch(struct rewrite *rw, const char *shown, const char *destination, bool sticky)
+void plan_scratch(struct rewrite *rw, const char *shown, struct planned_mount mount)
 {
-    if (!can_be_directory(rw, destination)) {
-        drop_mount(rw, shown, NULL, "%s is not a directory of the image", destination);
+    if (!can_be_directory(rw, mount.destination)) {
+        drop_mount(rw, shown, NULL, "%s is not a directory of the image", mount.destination);
         return;
     }
-    note(rw, BY_DEFAULT, shown, NULL, "put %s on scratch", shown);
-    plan_mount(rw, (struct planned_mount){ MOUNT_SCRATCH, destination, .handle = -1, .write = true,
-                                           .sticky = sticky || text_is(shown, "/tmp") });
+    if (mount.write)
+        note(rw, BY_DEFAULT, shown, NULL, "put %s on scratch", shown);
+    mount.sticky = mount.sticky || text_is(shown, "/tmp");
+    plan_mount(rw, mount);
 }
 
 /* The closest mount above `destination`, or NULL. */
@@ -109,11 +134,14 @@ static bool provide(struct rewrite *rw, const char *path, bool sticky)
         return false;
     const struct planned_mount *parent =
         find_parent(rw->plan.mounts, rw->plan.mount_count, destination);
-    if (find_planned(rw, destination) || (parent && parent->kind != MOUNT_SCRATCH))
+    if (find_planned(rw, destination) ||
+        (parent && (parent->kind != MOUNT_SCRATCH || !parent->write)))
         return true;
     if (!can_be_directory(rw, destination))
         return false;
-    plan_scratch(rw, path, destination, sticky);
+    plan_scratch(rw, path,
+                 (struct planned_mount){ MOUNT_SCRATCH, destination, .handle = -1, .write = true,
+                                         .sticky = sticky, .provided = true });
     return true;
 }
 
@@ -198,55 +226,35 @@ static bool is_safe_within(const struct rewrite *rw, const struct planned_mount 
     return rw->facts->inspect(rw->facts->context, path, &found) >= 0 && text_is(found.path, path);
 }
 
-static void add_mount(struct json *mounts, const char *destination, const char *type,
-                      const char *source, bool write)
-{
-    struct json *mount = json_add_object(mounts, NULL);
-    json_add_string(mount, "destination", destination);
-    json_add_string(mount, "type", type);
-    json_add_string(mount, "source", source);
-    struct json *options = json_add_array(mount, "options");
-    /* The launcher is a mount within its directory. No other source has one below it. */
-    if (text_is(type, "bind"))
-        json_add_string(options, NULL, text_is(destination, GUEST_DIRECTORY) ? "rbind" : "bind");
-    json_add_string(options, NULL, write ? "rw" : "ro");
-    json_add_string(options, NULL, "nosuid");
-}
-
-static void emit_mounts(struct rewrite *rw)
-{
-    struct json *mounts = json_add_array(rw->plan.spec, "mounts");
-    add_mount(mounts, "/proc", "proc", "proc", true);
-    add_mount(mounts, "/sys", "sysfs", "sysfs", false);
-    /* Only root can write here, and it counts as memory. runsc ignores a size, and on a read-only
-     * /dev it refuses `>/dev/null`. */
-    add_mount(mounts, "/dev", "tmpfs", "tmpfs", true);
-    add_mount(mounts, GUEST_DIRECTORY, "bind",
-              arena_printf(rw->arena, "%s/guest", rw->facts->stage), false);
-    const char *tmp;
-    if (rw->plan.role == ROLE_POD && !check_destination(rw, "/tmp", &tmp) && text_is(tmp, "/tmp"))
-        add_mount(mounts, "/tmp", "tmpfs", "tmpfs", false);
-    for (size_t i = 0; i < rw->plan.mount_count; i++) {
-        const struct planned_mount *mount = &rw->plan.mounts[i];
-        if (mount->bound)
-            add_mount(mounts, mount->destination, "bind",
-                      arena_printf(rw->arena, "%s/mounts/%zu", rw->facts->stage, i), mount->write);
-    }
-}
-
 static int compare_destinations(const void *a, const void *b)
 {
     return strcmp(((const struct planned_mount *)a)->destination,
                   ((const struct planned_mount *)b)->destination);
 }
 
+static void sort_mounts(struct plan *plan)
+{
+    if (plan->mount_count > 0)
+        qsort(plan->mounts, plan->mount_count, sizeof(*plan->mounts), compare_destinations);
+}
+
+/* Scratch needs no mount of its own where the one around it is all that it should be. */
+static bool needs_binding(const struct plan *plan, const struct planned_mount *mount,
+                          const struct planned_mount *parent)
+{
+    bool writable = parent ? parent->kind == MOUNT_SCRATCH && parent->write : plan->writable_root;
+    /* Unless the spec names /tmp, runsc puts a tmpfs of no fixed size there. */
+    return mount->kind != MOUNT_SCRATCH || !writable || !mount->write || mount->size > 0 ||
+           mount->noexec != (parent && parent->noexec) || text_is(mount->destination, "/tmp");
+}
+
 int pass_layout(struct rewrite *rw)
 {
     struct plan *plan = &rw->plan;
-    if (plan->mount_count > MOUNTS_MAX)
-        return fail(rw->err, -E2BIG, "the container would have more than %d mounts", MOUNTS_MAX);
-    if (plan->mount_count > 0)
-        qsort(plan->mounts, plan->mount_count, sizeof(*plan->mounts), compare_destinations);
+    int r = check_mount_count(rw);
+    if (r < 0)
+        return r;
+    sort_mounts(plan);
 
     size_t kept = 0;
     for (size_t i = 0; i < plan->mount_count; i++) {
@@ -258,13 +266,64 @@ int pass_layout(struct rewrite *rw)
                        parent->destination);
             continue;
         }
-        /* Unless the spec names /tmp, runsc puts a tmpfs of no fixed size there. */
-        bool writable = parent ? parent->kind == MOUNT_SCRATCH : plan->writable_root;
-        mount.bound =
-            mount.kind != MOUNT_SCRATCH || !writable || text_is(mount.destination, "/tmp");
+        if (mount.provided)
+            mount.noexec = parent && parent->noexec;
+        mount.bound = needs_binding(plan, &mount, parent);
         plan->mounts[kept++] = mount;
     }
     plan->mount_count = kept;
-    emit_mounts(rw);
+    return 0;
+}
+
+static void add_mount(struct json *mounts, const char *destination, const char *type,
+                      const char *source, const char *const *options)
+{
+    struct json *mount = json_add_object(mounts, NULL);
+    json_add_string(mount, "destination", destination);
+    json_add_string(mount, "type", type);
+    json_add_string(mount, "source", source);
+    json_add_strings(mount, "options", options);
+}
+
+static void add_planned(const struct rewrite *rw, struct json *mounts, size_t index)
+{
+    const struct planned_mount *mount = &rw->plan.mounts[index];
+    /* A source has no mounts below it but the inner ones. */
+    bool has_inner = false;
+    for (size_t i = index + 1; i < rw->plan.mount_count; i++)
+        has_inner |= rw->plan.mounts[i].inner &&
+                     path_within(rw->plan.mounts[i].destination, mount->destination);
+    add_mount(mounts, mount->destination, "bind",
+              arena_printf(rw->arena, "%s/mounts/%zu", rw->facts->stage, index),
+              (const char *[]){ has_inner ? "rbind" : "bind", mount->write ? "rw" : "ro", "nosuid",
+                                mount->noexec ? "noexec" : NULL, NULL });
+}
+
+int pass_emit_mounts(struct rewrite *rw)
+{
+    static const char *const writable[] = { "rw", "nosuid", NULL }, *const read_only[] = { "ro",
+                                                                                           "nosuid",
+                                                                                           NULL };
+    struct json *root = json_add_object(rw->plan.spec, "root");
+    json_add_printf(root, "path", "%s/rootfs", rw->facts->stage);
+    json_add_bool(root, "readonly", !rw->plan.writable_root);
+
+    struct json *mounts = json_add_array(rw->plan.spec, "mounts");
+    add_mount(mounts, "/proc", "proc", "proc", writable);
+    add_mount(mounts, "/sys", "sysfs", "sysfs", read_only);
+    /* Only root can write here, and it counts as memory. runsc ignores a size, and on a read-only
+     * /dev it refuses `>/dev/null`. */
+    add_mount(mounts, "/dev", "tmpfs", "tmpfs", writable);
+    /* The launcher is a mount within its directory. */
+    add_mount(mounts, GUEST_DIRECTORY, "bind",
+              arena_printf(rw->arena, "%s/guest", rw->facts->stage),
+              (const char *[]){ "rbind", "ro", "nosuid", NULL });
+    const char *tmp;
+    if (rw->plan.role == ROLE_POD && !check_destination(rw, "/tmp", &tmp) && text_is(tmp, "/tmp"))
+        add_mount(mounts, "/tmp", "tmpfs", "tmpfs", read_only);
+    sort_mounts(&rw->plan);
+    for (size_t i = 0; i < rw->plan.mount_count; i++)
+        if (rw->plan.mounts[i].bound && !rw->plan.mounts[i].inner)
+            add_planned(rw, mounts, i);
     return 0;
 }

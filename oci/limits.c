@@ -68,8 +68,15 @@ static void clamp_cpus(struct rewrite *rw, uint64_t quota, uint64_t period)
         clamp(rw, &cpus, LARGER(wanted, CPUS_MIN), origin_of(quota));
 }
 
-int pass_update(struct rewrite *rw)
+static int take_resources(struct rewrite *rw)
 {
+    const struct json *cpu = json_get(rw->resources, "cpu");
+    const char *set = json_get_string(cpu, "cpus") ?: "";
+    if (set[strspn(set, "0123456789,-")] || strlen(set) > CPUSET_SIZE_MAX)
+        return fail(rw->err, -EINVAL, "linux.resources.cpu.cpus must be a list such as 0-3,7");
+    rw->plan.cpuset_cpus = set[0] ? set : NULL;
+    rw->plan.cpu_shares = json_get_uint(cpu, "shares", 0);
+
     uint64_t bytes = get_resource(rw, "memory", "limit"), pids = get_resource(rw, "pids", "limit");
     if (bytes > 0)
         clamp(rw, &memory, bytes, origin_of(bytes));
@@ -79,6 +86,16 @@ int pass_update(struct rewrite *rw)
         clamp(rw, &processes, pids,
               rw->podman && pids == PODMAN_PIDS_DEFAULT ? BY_DEFAULT : origin_of(pids));
     return 0;
+}
+
+int pass_update(struct rewrite *rw)
+{
+    uint64_t before = rw->plan.limits.processes;
+    int r = take_resources(rw);
+    if (rw->plan.limits.processes < before)
+        note(rw, ASKED, "processes", NULL,
+             "lowered only the limit on the host's tasks: that on processes is fixed at the start");
+    return r;
 }
 
 static uint64_t get_pod_number(const struct rewrite *rw, const char *key)
@@ -114,14 +131,7 @@ static int clamp_annotation(struct rewrite *rw, const struct limit *limit,
 
 int pass_limits(struct rewrite *rw)
 {
-    const struct json *cpu = json_get(rw->resources, "cpu");
-    const char *set = json_get_string(cpu, "cpus") ?: "";
-    if (set[strspn(set, "0123456789,-")] || strlen(set) > CPUSET_SIZE_MAX)
-        return fail(rw->err, -EINVAL, "linux.resources.cpu.cpus must be a list such as 0-3,7");
-    rw->plan.cpuset_cpus = set[0] ? set : NULL;
-    rw->plan.cpu_shares = json_get_uint(cpu, "shares", 0);
-
-    int r = pass_update(rw);
+    int r = take_resources(rw);
     if (rw->plan.role == ROLE_POD)
         clamp_pod(rw);
     if (r >= 0)
@@ -132,7 +142,15 @@ int pass_limits(struct rewrite *rw)
 struct rlimit_pair {
     const char *type;
     uint64_t soft, hard;
+    bool gvisors; /* its own default, which the spec need not repeat */
 };
+
+/* Linux ignores the first two. A sandbox has 0 of the others, which is the least. */
+static bool is_moot(const char *type)
+{
+    return text_in(type, (const char *[]){ "RLIMIT_LOCKS", "RLIMIT_RSS", "RLIMIT_CORE",
+                                           "RLIMIT_NICE", "RLIMIT_RTPRIO", NULL });
+}
 
 /* Engines and hosts set high ones for every container, so a higher one is not a request. */
 static void narrow_rlimit(struct rewrite *rw, const struct json *given, struct rlimit_pair *ours,
@@ -147,9 +165,14 @@ static void narrow_rlimit(struct rewrite *rw, const struct json *given, struct r
             note(rw, BY_DEFAULT, type, NULL, "lowered %s to %" PRIu64, type, ours[i].hard);
         ours[i].hard = SMALLER(ours[i].hard, hard);
         ours[i].soft = SMALLER(ours[i].hard, soft);
+        ours[i].gvisors = false;
         return;
     }
-    note(rw, BY_DEFAULT, type, NULL, "dropped %s", type);
+    /* Some engines give a pod's containers a limit on files. */
+    bool usual = soft >= INT64_MAX || is_moot(type) || text_is(type, "RLIMIT_NOFILE");
+    note(rw, usual ? BY_DEFAULT : ASKED, type, NULL, "dropped %s: %s", type,
+         rw->plan.role == ROLE_ALONE ? "gVisor does not enforce it"
+                                     : "a pod's containers share the profile's");
 }
 
 int pass_rlimits(struct rewrite *rw)
@@ -163,6 +186,8 @@ int pass_rlimits(struct rewrite *rw)
         { "RLIMIT_FSIZE", UINT64_MAX, UINT64_MAX },
         { "RLIMIT_CPU", UINT64_MAX, UINT64_MAX },
         { "RLIMIT_AS", UINT64_MAX, UINT64_MAX },
+        { "RLIMIT_STACK", 8 * MIB, UINT64_MAX, true },
+        { "RLIMIT_MEMLOCK", 64 * KIB, 64 * KIB, true },
     };
     JSON_FOREACH(given, json_get(rw->process, "rlimits"))
         narrow_rlimit(rw, given, ours, LENGTH(ours));
@@ -170,7 +195,7 @@ int pass_rlimits(struct rewrite *rw)
 
     struct json *rlimits = json_add_array(rw->new_process, "rlimits");
     for (size_t i = 0; i < LENGTH(ours); i++) {
-        if (ours[i].soft == UINT64_MAX)
+        if (ours[i].soft == UINT64_MAX || ours[i].gvisors)
             continue;
         struct json *entry = json_add_object(rlimits, NULL);
         json_add_string(entry, "type", ours[i].type);
@@ -179,5 +204,26 @@ int pass_rlimits(struct rewrite *rw)
     }
     /* When the host runs short, a sandbox goes first. */
     json_add_int(rw->new_process, "oomScoreAdj", 1000);
+    return 0;
+}
+
+static bool covers(const struct json *given, const struct json *rlimits)
+{
+    JSON_FOREACH(other, rlimits)
+        if (text_is(json_get_string(other, "type"), json_get_string(given, "type")))
+            return json_get_uint(given, "soft", 0) >= json_get_uint(other, "soft", 0) &&
+                   json_get_uint(given, "hard", 0) >= json_get_uint(other, "hard", 0);
+    return json_get_uint(given, "soft", 0) >= INT64_MAX;
+}
+
+/* runsc gives an exec its container's. */
+int pass_exec_rlimits(struct rewrite *rw)
+{
+    JSON_FOREACH(given, json_get(rw->process, "rlimits")) {
+        const char *type = json_get_string(given, "type");
+        if (!is_moot(type) && !covers(given, json_get(rw->container, "rlimits")) &&
+            !covers(given, json_get(rw->container, "caller_rlimits")))
+            note(rw, ASKED, type, NULL, "dropped %s: an exec has its container's", type);
+    }
     return 0;
 }

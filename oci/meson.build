@@ -10,11 +10,14 @@ oci_sources = files(
     'mounts.c',
     'process.c',
     'protected.c',
+    'restrictions.c',
     'rewrite.c',
     'schema.c',
+    'seccomp.c',
     'secret_names.c',
     'secrets.c',
     'tables.c',
+    'unenforced.c',
 )
 oci_needs = [profiles, libmd]
 oci = declare_dependency(

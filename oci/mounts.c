@@ -1,11 +1,13 @@
-/* Sorts the caller's mounts. No option, type or source of theirs reaches the new spec. */
+/* Sorts the caller's mounts. No option, type or source of theirs is copied to the new spec. */
 #include "oci/mounts.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <string.h>
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 
 enum {
     CALLER_MOUNTS_MAX = 1024,
@@ -14,7 +16,8 @@ enum {
 
 struct request {
     const char *destination, *source, *type; /* the paths are clean */
-    bool bind, write;
+    const struct json *options;
+    bool bind, write, noexec;
 };
 
 static struct request read_request(const struct rewrite *rw, const struct json *mount)
@@ -29,7 +32,105 @@ static struct request read_request(const struct rewrite *rw, const struct json *
     request.bind =
         text_is(request.type, "bind") || list_has(options, "bind") || list_has(options, "rbind");
     request.write = !list_has(options, "ro") && !list_has(options, "rro");
+    request.options = options;
+    JSON_FOREACH(option, options)
+        if (text_in(option->text, (const char *[]){ "exec", "rexec", "noexec", "rnoexec", NULL }))
+            request.noexec = strstr(option->text, "no");
     return request;
+}
+
+/* The value of the last option that starts with `prefix`, or NULL. */
+static const char *find_option(const struct request *request, const char *prefix)
+{
+    const char *value = NULL;
+    JSON_FOREACH(option, request->options)
+        value = text_after(option->text, prefix) ?: value;
+    return value;
+}
+
+static void drop_option(struct rewrite *rw, const struct request *request, const char *prefix)
+{
+    const char *value = find_option(request, prefix);
+    if (value)
+        note(rw, ASKED, request->destination, NULL,
+             "dropped the option %s%.40s of mount %s: it is not supported", prefix, value,
+             request->destination);
+}
+
+/* The size that Docker, containerd and Podman give /dev, /dev/shm and /run unasked. */
+static bool is_usual_size(const struct request *request, uint64_t size)
+{
+    return (size == 64 * MIB || size == 64000 * KIB) &&
+           text_in(request->destination, (const char *[]){ "/dev", "/dev/shm", "/run", NULL });
+}
+
+/* 0 if scratch's limit is the only one. */
+static uint64_t find_size(struct rewrite *rw, const struct request *request)
+{
+    const char *text = find_option(request, "size=");
+    uint64_t size = 0;
+    bool known = !text || parse_size(text, &size);
+    struct source_facts source;
+    /* Podman, and Docker for a shared ipc namespace, make /dev/shm themselves. */
+    if (request->bind && text_is(request->destination, "/dev/shm") &&
+        rw->facts->inspect(rw->facts->context, request->source, &source) >= 0)
+        size = source.size;
+    size = is_usual_size(request, size) ? 0 : size_within_scratch(rw, size);
+    /* Scratch never gets a share back, and a pod's container can restart for ever. */
+    if (known &&
+        (size == 0 || (rw->plan.role == ROLE_ALONE && !text_is(request->destination, "/dev"))))
+        return size;
+    drop_option(rw, request, "size=");
+    return 0;
+}
+
+static uint32_t find_number(struct rewrite *rw, const struct request *request, const char *prefix,
+                            int base, uint32_t fallback)
+{
+    const char *text = find_option(request, prefix);
+    char *end;
+    unsigned long number = text ? strtoul(text, &end, base) : 0;
+    if (text && isdigit((unsigned char)text[0]) && !*end && number < UINT32_MAX)
+        return (uint32_t)number;
+    drop_option(rw, request, prefix);
+    return fallback;
+}
+
+/* What would be root's belongs to whoever stands in for root. */
+static const struct ownership *read_ownership(struct rewrite *rw, const struct request *request)
+{
+    if (!find_option(request, "mode=") && !find_option(request, "uid=") &&
+        !find_option(request, "gid="))
+        return NULL;
+    const struct json *user = json_get(rw->process, "user");
+    struct ownership *ownership = arena_new(rw->arena, struct ownership);
+    ownership->uid = find_number(rw, request, "uid=", 10, 0);
+    ownership->gid = find_number(rw, request, "gid=", 10, 0);
+    ownership->mode = find_number(rw, request, "mode=", 8, 01777) & 03777;
+    if (ownership->uid == json_get_uint(user, "uid", 0))
+        ownership->uid = rw->plan.uid;
+    if (ownership->gid == json_get_uint(user, "gid", 0))
+        ownership->gid = rw->plan.gid;
+    return ownership;
+}
+
+/* A tmpfs or an anonymous volume. */
+static struct planned_mount read_scratch(struct rewrite *rw, const struct request *request,
+                                         const char *destination)
+{
+    struct planned_mount mount = { MOUNT_SCRATCH,
+                                   destination,
+                                   .handle = -1,
+                                   .write = request->write,
+                                   .sticky = !request->bind,
+                                   .noexec = request->noexec };
+    if (request->write) {
+        mount.size = find_size(rw, request);
+        mount.ownership = read_ownership(rw, request);
+    } else if (!request->bind && !list_has(request->options, "tmpcopyup")) {
+        mount.kind = MOUNT_EMPTY_DIRECTORY;
+    }
+    return mount;
 }
 
 /* An engine keeps a container's files under an id, which the caller could not know beforehand. */
@@ -87,6 +188,31 @@ static bool is_plumbing(const struct rewrite *rw, const struct request *request)
            !strstr(request->source, "/volume");
 }
 
+/* The sandbox has its own of these, to which only some of the caller's options apply. */
+static void judge_plumbing(struct rewrite *rw, const struct request *request)
+{
+    const char *path = request->destination;
+    if (rw->plan.role == ROLE_POD || text_is(path, request->source))
+        return;
+    if (text_is(path, "/dev/shm")) {
+        struct planned_mount shm = read_scratch(rw, request, path);
+        shm.kind = MOUNT_SHARED;
+        shm.name = "shm";
+        shm.sticky = true;
+        plan_mount(rw, shm);
+    } else if (text_is(path, "/dev")) {
+        find_size(rw, request);
+    } else if (text_is(request->type, "tmpfs") && !path_within(path, "/sys/fs/cgroup") &&
+               !text_is(path, "/sys/fs/selinux")) {
+        drop_mount(rw, path, NULL, "nothing can be mounted there");
+    } else if (text_is(request->type, "proc")) {
+        drop_option(rw, request, "hidepid=");
+        drop_option(rw, request, "subset=");
+        if (!request->write)
+            drop_option(rw, request, "ro");
+    }
+}
+
 /* Docker's and Podman's <data>/volumes/<id>/_data, and containerd's <container>/volumes/<id>. */
 static bool is_anonymous_volume(const struct rewrite *rw, const char *source)
 {
@@ -100,7 +226,8 @@ static bool is_anonymous_volume(const struct rewrite *rw, const char *source)
 
 static int judge_bind(struct rewrite *rw, const struct request *request, const char *destination)
 {
-    struct bind bind = { request->destination, destination, .write = request->write };
+    struct bind bind = { request->destination, destination, .write = request->write,
+                         .noexec = request->noexec };
     int r = rw->facts->resolve_source(rw->facts->context, request->source, &bind.source);
     if (r < 0 && find_mount_rule(rw->profile, path_clean(rw->arena, request->source)))
         return fail(rw->err, -EINVAL, "cannot open %.500s, to mount it at %.500s: %s",
@@ -115,7 +242,11 @@ static int judge_bind(struct rewrite *rw, const struct request *request, const c
 static int judge_mount(struct rewrite *rw, const struct request *request)
 {
     const char *shown = request->destination, *destination;
-    if (is_plumbing(rw, request) || take_name_file(rw, request))
+    if (is_plumbing(rw, request)) {
+        judge_plumbing(rw, request);
+        return 0;
+    }
+    if (take_name_file(rw, request))
         return 0;
     if (rw->plan.role == ROLE_POD) {
         note(rw, request->bind ? ASKED : BY_DEFAULT, shown, NULL,
@@ -129,16 +260,16 @@ static int judge_mount(struct rewrite *rw, const struct request *request)
         return judge_bind(rw, request, destination);
     } else if (!request->bind && !text_is(request->type, "tmpfs")) {
         drop_mount(rw, shown, NULL, "the type \"%.40s\" is not supported", request->type);
-    } else if (!request->write) {
-        drop_mount(rw, shown, NULL, "a read-only tmpfs or anonymous volume is not supported");
     } else {
-        plan_scratch(rw, shown, destination, !request->bind);
+        plan_scratch(rw, shown, read_scratch(rw, request, destination));
     }
     return 0;
 }
 
 int pass_mounts(struct rewrite *rw)
 {
+    static const char *const unsupported[] = { "nosymfollow", "rnosymfollow",
+                                               "nr_inodes=", "nr_blocks=" };
     const struct json *mounts = json_get(rw->spec, "mounts");
     if (mounts && mounts->count > CALLER_MOUNTS_MAX)
         return fail(rw->err, -E2BIG, "the spec has more than %d mounts", CALLER_MOUNTS_MAX);
@@ -147,6 +278,13 @@ int pass_mounts(struct rewrite *rw)
             strlen(json_get_string(mount, "source") ?: "") >= PATH_MAX)
             return fail(rw->err, -ENAMETOOLONG, "a mount's path is longer than %d bytes", PATH_MAX);
         struct request request = read_request(rw, mount);
+        for (size_t i = 0; i < LENGTH(unsupported); i++)
+            drop_option(rw, &request, unsupported[i]);
+        if (json_first(json_get(mount, "uidMappings")) ||
+            json_first(json_get(mount, "gidMappings")))
+            note(rw, ASKED, request.destination, NULL,
+                 "dropped the id mappings of mount %s: they are not supported",
+                 request.destination);
         int r = judge_mount(rw, &request);
         if (r < 0)
             return r;

@@ -11,6 +11,7 @@ struct bind {
     const char *destination; /* with the image's links followed */
     struct source_facts source;
     bool write; /* the caller did not ask for read-only */
+    bool noexec;
 };
 
 /* layout.c */
@@ -19,8 +20,12 @@ struct bind {
 const char *check_destination(const struct rewrite *rw, const char *path, const char **ret);
 /* Replaces an earlier mount at the same destination. */
 void plan_mount(struct rewrite *rw, struct planned_mount mount);
-/* A tmpfs or a volume, as scratch. */
-void plan_scratch(struct rewrite *rw, const char *shown, const char *destination, bool sticky);
+struct planned_mount *find_planned(const struct rewrite *rw, const char *destination);
+MUST_CHECK int check_mount_count(const struct rewrite *rw);
+/* A tmpfs or a volume, which `mount` describes. */
+void plan_scratch(struct rewrite *rw, const char *shown, struct planned_mount mount);
+/* `size` if it is less than scratch's limit, else 0. */
+uint64_t size_within_scratch(const struct rewrite *rw, uint64_t size);
 void drop_mount(struct rewrite *rw, const char *shown, const char *remedy, const char *format, ...)
     PRINTF(4, 5);
 

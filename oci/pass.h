@@ -44,10 +44,13 @@ pass_function pass_engine, pass_annotations, pass_hostname, pass_hooks;    /* en
 pass_function pass_privileged, pass_devices, pass_namespaces, pass_kernel; /* isolation.c */
 pass_function pass_command, pass_user, pass_capabilities;                  /* process.c */
 pass_function pass_env;                                                    /* env.c */
-pass_function pass_limits, pass_update, pass_rlimits;                      /* limits.c */
+pass_function pass_limits, pass_update, pass_rlimits, pass_exec_rlimits;   /* limits.c */
 pass_function pass_root;                                                   /* host_paths.c */
 pass_function pass_mounts;                                                 /* mounts.c */
-pass_function pass_scratch, pass_layout;                                   /* layout.c */
+pass_function pass_scratch, pass_layout, pass_emit_mounts;                 /* layout.c */
+pass_function pass_restrictions;                                           /* restrictions.c */
+pass_function pass_process_settings, pass_platform_settings;               /* unenforced.c */
+pass_function pass_resource_settings;                                      /* unenforced.c */
 
 enum origin {
     BY_DEFAULT, /* the engine or the image put it there */
@@ -64,6 +67,9 @@ MUST_CHECK int changes_enforce(const struct rewrite *rw);
 
 /* Keeps what gives an exec the same stand-ins as its container. */
 void env_remember(const struct rewrite *rw, struct json *exec_context);
+
+/* A system call that a linux.seccomp refuses and engines' defaults allow, or NULL. */
+const char *seccomp_find_own_refusal(struct arena *arena, const struct json *profile);
 
 /* The value of the caller's last variable of that name, or NULL. */
 const char *caller_variable(const struct rewrite *rw, const char *name);

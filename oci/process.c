@@ -38,6 +38,18 @@ static void add_terminal(struct rewrite *rw)
     json_add_uint(size, "width", SMALLER(json_get_uint(given, "width", 0), UINT16_MAX));
 }
 
+/* runsc gives every exec 022. The launcher of a container with an older context has no such flag.
+ */
+static void add_umask(const struct rewrite *rw, struct json *args)
+{
+    uint64_t inherited = json_get_uint(rw->container, "umask", 022);
+    uint64_t mask = json_get_uint(json_get(rw->process, "user"), "umask", inherited) & 0777;
+    if (mask == 022 || (rw->container && json_get_uint(rw->container, "version", 1) < 2))
+        return;
+    json_add_string(args, NULL, "--umask");
+    json_add_printf(args, NULL, "%03" PRIo64, mask);
+}
+
 int pass_command(struct rewrite *rw)
 {
     const char *const *command = json_as_strings(rw->arena, json_get(rw->process, "args"));
@@ -49,6 +61,7 @@ int pass_command(struct rewrite *rw)
 
     struct json *args = json_add_array(rw->new_process, "args");
     json_add_string(args, NULL, GUEST_LAUNCHER);
+    add_umask(rw, args);
     if (has_engine_init(rw, command)) {
         note(rw, BY_DEFAULT, command[0], NULL, "replaced %s with runmoat's own init", command[0]);
         json_add_string(args, NULL, "--init");
@@ -143,9 +156,12 @@ int pass_capabilities(struct rewrite *rw)
 {
     const struct json *sets = json_get(rw->process, "capabilities");
     const struct json *given = json_get(sets, "bounding") ?: json_get(sets, "effective");
+    /* Root regains its bounding set when it runs a program, unless the caller forbade that. */
+    const struct json *kept =
+        json_get_bool(rw->process, "noNewPrivileges") ? json_get(sets, "permitted") : NULL;
     struct json *granted = json_new(rw->arena, JSON_ARRAY);
     for (const char *const *name = rw->profile->capabilities; rw->plan.uid == 0 && *name; name++)
-        if (!sets || list_has(given, *name))
+        if (!sets || (list_has(given, *name) && (!kept || list_has(kept, *name))))
             json_add_string(granted, NULL, *name);
     note_capabilities(rw, given, granted);
 

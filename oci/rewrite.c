@@ -20,6 +20,8 @@ static const struct pass spec_passes[] = {
     { "devices", pass_devices },
     { "hooks", pass_hooks },
     { "kernel", pass_kernel },
+    { "kernel", pass_process_settings },
+    { "kernel", pass_platform_settings },
     { "annotations", pass_annotations },
     { "hostname", pass_hostname },
     { "command", pass_command },
@@ -27,9 +29,12 @@ static const struct pass spec_passes[] = {
     { "capabilities", pass_capabilities },
     { "limits", pass_limits },
     { "limits", pass_rlimits },
+    { "limits", pass_resource_settings },
     { "mounts", pass_mounts },
     { "scratch", pass_scratch },
     { "mounts", pass_layout },
+    { "paths", pass_restrictions },
+    { "mounts", pass_emit_mounts },
     { "env", pass_env },
     { 0 },
 };
@@ -42,14 +47,22 @@ static const struct pass exec_passes[] = {
     { 0 },
 };
 
+/* Only with a context of version 2, which says what the container was told of these. */
+static const struct pass exec_setting_passes[] = {
+    { "kernel", pass_process_settings },
+    { "limits", pass_exec_rlimits },
+    { 0 },
+};
+
 static const struct pass update_passes[] = {
     { "limits", pass_update },
+    { "limits", pass_resource_settings },
     { 0 },
 };
 
 static int run_passes(struct rewrite *rw, const struct pass *passes)
 {
-    rw->changes_end = &rw->plan.changes;
+    rw->changes_end = rw->changes_end ?: &rw->plan.changes;
     for (; passes->run; passes++) {
         rw->rule = passes->rule;
         int r = passes->run(rw);
@@ -70,6 +83,9 @@ bool list_has(const struct json *array, const char *text)
 static struct json *make_exec_context(const struct rewrite *rw)
 {
     struct json *context = json_new(rw->arena, JSON_OBJECT);
+    json_add_uint(context, "version", 2);
+    json_add_copy(context, "umask", json_get(json_get(rw->process, "user"), "umask"));
+    json_add_copy(context, "caller_rlimits", json_get(rw->process, "rlimits"));
     json_add_string(context, "home", rw->plan.home);
     json_add_uint(context, "caller_uid", json_get_uint(json_get(rw->process, "user"), "uid", 0));
     json_add_bool(context, "privileged", rw->privileged);
@@ -129,6 +145,8 @@ int rewrite_exec(struct arena *arena, const struct json *process, const struct p
     if (!rw.plan.home)
         return fail(err, -EINVAL, "the container's state has no home directory");
     r = run_passes(&rw, exec_passes);
+    if (r >= 0 && json_get_uint(exec_context, "version", 1) >= 2)
+        r = run_passes(&rw, exec_setting_passes);
     if (r < 0)
         return r;
     json_add_copy(rw.new_process, "rlimits", json_get(exec_context, "rlimits"));
@@ -143,23 +161,23 @@ int rewrite_exec(struct arena *arena, const struct json *process, const struct p
 }
 
 int rewrite_update(struct arena *arena, const struct json *resources, const struct profile *profile,
-                   struct limits *limits, struct change **ret_changes, struct error *err)
+                   enum role role, const struct limits *limits, struct update_plan *ret,
+                   struct error *err)
 {
     struct rewrite rw = {
         .arena = arena,
         .err = err,
         .profile = profile,
         .resources = resources,
-        .plan.limits = *limits,
+        .plan = { .limits = *limits, .role = role },
     };
     int r = schema_check_resources(resources, err);
     if (r >= 0)
         r = run_passes(&rw, update_passes);
-    if (r < 0)
-        return r;
-    *ret_changes = rw.plan.changes;
-    r = changes_enforce(&rw);
     if (r >= 0)
-        *limits = rw.plan.limits;
+        r = changes_enforce(&rw);
+    if (r >= 0)
+        *ret = (struct update_plan){ rw.plan.limits, rw.plan.cpuset_cpus, rw.plan.cpu_shares,
+                                     rw.plan.changes };
     return r;
 }

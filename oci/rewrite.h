@@ -27,7 +27,10 @@ struct source_facts {
     int handle;  /* pins the object, so that what is mounted is what was judged */
     uint64_t mount_id;
     bool mount_root; /* something is mounted at exactly this path */
+    uint64_t size;   /* if that is a tmpfs, its size; else 0 */
 };
+
+struct plan;
 
 /* All that the rewriter may ask of the host. */
 struct host_facts {
@@ -47,6 +50,10 @@ struct host_facts {
     /* `path` with the links of the image at `rootfs` followed, as far as it exists. */
     int (*resolve_destination)(void *context, const char *rootfs, const char *path,
                                const char **ret);
+    /* The same as the workload will see it: in a host mount of the plan, the links are that
+     * mount's. */
+    int (*resolve_through_mounts)(void *context, const struct plan *plan, const char *path,
+                                  const char **ret);
     /* The home that the image's /etc/passwd gives `uid`, or NULL. */
     const char *(*find_home)(void *context, const char *rootfs, uid_t uid);
     /* Whether the image's /etc/group lists the user `uid` as a member of `gid`. */
@@ -78,6 +85,15 @@ enum mount_kind {
     MOUNT_SHARED,          /* an empty directory on scratch, shared within a pod by `name` */
     MOUNT_HOST,            /* the object that `handle` pins */
     MOUNT_TERMINATION_LOG, /* a file on scratch, whose start is copied to `handle` at the end */
+    MOUNT_EMPTY_FILE,      /* a mask */
+    MOUNT_EMPTY_DIRECTORY, /* a mask, or a read-only tmpfs */
+    MOUNT_PART, /* what is at `destination` already: read-only, or only kept from being renamed */
+};
+
+struct ownership {
+    uid_t uid;
+    gid_t gid;
+    mode_t mode;
 };
 
 struct planned_mount {
@@ -91,6 +107,12 @@ struct planned_mount {
     /* The spec binds it from <stage>/mounts/N. False only for a MOUNT_SCRATCH that is writable
      * already, whose directory must still be made and owned. */
     bool bound;
+    /* The spec leaves it out after all: the stage lays it over the host mount that it is in. */
+    bool inner;
+    bool provided; /* scratch that the caller did not ask for */
+    bool noexec;
+    uint64_t size;                     /* its own limit in bytes, within scratch's; or 0 */
+    const struct ownership *ownership; /* from a tmpfs's options, or NULL */
 };
 
 /* Something that the caller's spec had and the new one has not, or the reverse. */
@@ -153,6 +175,9 @@ struct plan {
     struct json *exec_context;
 };
 
+/* The mount whose files show at `path`, or NULL for the root. Never a MOUNT_PART. */
+const struct planned_mount *plan_find_base(const struct plan *plan, const char *path);
+
 /* Under a profile that refuses, gives -EPERM with every reason in `err`, and still sets `ret`. */
 MUST_CHECK int rewrite_spec(struct arena *arena, const struct json *spec,
                             const struct profile *profile, const struct host_facts *facts,
@@ -172,11 +197,19 @@ MUST_CHECK int rewrite_exec(struct arena *arena, const struct json *process,
                             const struct profile *profile, const struct json *exec_context,
                             struct exec_plan *ret, struct error *err);
 
-/* `resources` is a linux.resources object. Sets the cpus, memory and processes that it names in
- * `limits`, each clamped to the profile's. */
+struct update_plan {
+    struct limits limits;
+    const char *cpuset_cpus; /* or NULL */
+    uint64_t cpu_shares;     /* or 0 */
+    struct change *changes;
+};
+
+/* `resources` is a linux.resources object. The result is `limits` with the cpus, memory and
+ * processes that it names, each clamped to the profile's. */
 MUST_CHECK int rewrite_update(struct arena *arena, const struct json *resources,
-                              const struct profile *profile, struct limits *limits,
-                              struct change **ret_changes, struct error *err);
+                              const struct profile *profile, enum role role,
+                              const struct limits *limits, struct update_plan *ret,
+                              struct error *err);
 
 /* The message with its remedy, as the user sees it after "runmoat: ". Not yet escaped. */
 const char *change_describe(struct arena *arena, const struct change *change);

@@ -58,6 +58,7 @@ static const struct key process_keys[] = {
     { "selinuxLabel", STRING },
     { "scheduler" },
     { "ioPriority" },
+    { "execCPUAffinity" },
     { 0 },
 };
 
@@ -66,6 +67,8 @@ static const struct key mount_keys[] = {
     { "source", STRING },
     { "type", STRING },
     { "options", STRING, LIST },
+    { "uidMappings" },
+    { "gidMappings" },
     { 0 },
 };
 
@@ -87,15 +90,27 @@ static const struct key hooks_keys[] = {
 };
 
 static const struct key resource_keys[] = {
-    { "memory", OBJECT, 0, KEYS({ "limit", SIGNED }) },
+    { "memory", OBJECT, 0,
+      KEYS({ "limit", SIGNED }, { "reservation" }, { "kernel" }, { "kernelTCP" },
+           { "disableOOMKiller" }) },
     { "cpu", OBJECT, 0,
-      KEYS({ "quota", SIGNED }, { "period", UNSIGNED }, { "shares", UNSIGNED },
-           { "cpus", STRING }) },
+      KEYS({ "quota", SIGNED }, { "period", UNSIGNED }, { "shares", UNSIGNED }, { "cpus", STRING },
+           { "mems" }, { "realtimeRuntime" }, { "realtimePeriod" }, { "idle" }) },
     { "pids", OBJECT, 0, KEYS({ "limit", SIGNED }) },
     { "devices", OBJECT, LIST,
       KEYS({ "allow", BOOLEAN }, { "type", STRING }, { "major", SIGNED }) },
-    { "blockIO" },
-    { "unified" },
+    { "hugepageLimits", OBJECT, LIST, KEYS({ "pageSize", STRING }, { "limit", UNSIGNED }) },
+    { "blockIO", OBJECT },
+    { "unified", STRING_MAP },
+    { "network" },
+    { "rdma" },
+    { 0 },
+};
+
+static const struct key seccomp_keys[] = {
+    { "defaultAction", STRING },
+    { "syscalls", OBJECT, LIST,
+      KEYS({ "names", STRING, LIST }, { "action", STRING }, { "args", OBJECT, LIST }) },
     { 0 },
 };
 
@@ -105,16 +120,18 @@ static const struct key linux_keys[] = {
     { "resources", OBJECT, 0, resource_keys },
     { "cgroupsPath", STRING },
     { "sysctl", STRING_MAP },
-    { "seccomp" },
+    { "seccomp", OBJECT, 0, seccomp_keys },
     { "uidMappings" },
     { "gidMappings" },
-    { "maskedPaths" },
-    { "readonlyPaths" },
+    { "maskedPaths", STRING, LIST },
+    { "readonlyPaths", STRING, LIST },
     { "mountLabel" },
     { "rootfsPropagation" },
     { "netDevices" },
     { "intelRdt" },
     { "personality" },
+    { "memoryPolicy" },
+    { "timeOffsets" },
     { 0 },
 };
 

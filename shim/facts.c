@@ -1,10 +1,12 @@
 #include "shim/facts.h"
 
 #include <limits.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -44,6 +46,9 @@ static int pin(struct host *host, const char *path, struct source_facts *ret)
     const char *real = file_real_path(host->arena, fd);
     if (!real)
         return -ENAMETOOLONG;
+    struct statfs filesystem;
+    bool tmpfs = status.stx_attributes & STATX_ATTR_MOUNT_ROOT && fstatfs(fd, &filesystem) == 0 &&
+                 filesystem.f_type == TMPFS_MAGIC;
     /* Linux before 5.8 tells neither, and then nothing that depends on them is allowed. */
     bool known = status.stx_mask & STATX_MNT_ID;
     *ret = (struct source_facts){
@@ -52,6 +57,7 @@ static int pin(struct host *host, const char *path, struct source_facts *ret)
         .handle = fd_take(&fd),
         .mount_id = known ? status.stx_mnt_id : UINT64_MAX,
         .mount_root = !known || status.stx_attributes & STATX_ATTR_MOUNT_ROOT,
+        .size = tmpfs ? filesystem.f_blocks * (uint64_t)filesystem.f_bsize : 0,
     };
     return 0;
 }
@@ -77,13 +83,20 @@ static int inspect(void *context, const char *path, struct source_facts *ret)
 }
 
 /* Returns 1 and its target if `path`, which has no link before its last component, is a link. */
-static int read_link(int root, const char *path, char target[PATH_MAX])
+static int read_link(int root, const struct plan *plan, const char *path, char target[PATH_MAX])
 {
     /* The runtime makes these real directories, whatever the image has there. */
     static const char *const replaced[] = { "/dev", "/proc", "/sys", GUEST_DIRECTORY };
-    for (size_t i = 0; i < LENGTH(replaced); i++)
+    const struct planned_mount *base = plan ? plan_find_base(plan, path) : NULL;
+    for (size_t i = 0; i < LENGTH(replaced) && !base; i++)
         if (path_within(path, replaced[i]))
             return 0;
+    if (base && base->kind != MOUNT_SCRATCH) {
+        path = path_within(path, base->destination);
+        if (base->kind != MOUNT_HOST || !path[0])
+            return 0;
+        root = base->handle;
+    }
     CLOSED int fd =
         file_open(root, path, O_PATH | O_NOFOLLOW, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
     if (fd < 0)
@@ -96,7 +109,8 @@ static int read_link(int root, const char *path, char target[PATH_MAX])
 }
 
 /* By hand, since the kernel cannot follow a link to something that does not exist yet. */
-static int follow_links(struct arena *arena, int root, const char *path, const char **ret)
+static int follow_links(struct arena *arena, int root, const struct plan *plan, const char *path,
+                        const char **ret)
 {
     const char *done = "/";
     struct span rest = span_of_text(path), component;
@@ -106,7 +120,7 @@ static int follow_links(struct arena *arena, int root, const char *path, const c
         const char *next = path_clean(
             arena, arena_printf(arena, "%s/%.*s", done, (int)component.size, component.data));
         char target[PATH_MAX];
-        int r = read_link(root, next, target);
+        int r = read_link(root, plan, next, target);
         if (r < 0)
             return r;
         if (r == 0) {
@@ -127,17 +141,28 @@ static int open_root(const char *rootfs)
     return file_open(AT_FDCWD, rootfs, O_PATH | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
 }
 
-static int resolve_destination(void *context, const char *rootfs, const char *path,
-                               const char **ret)
+static int resolve(struct host *host, const char *rootfs, const struct plan *plan, const char *path,
+                   const char **ret)
 {
-    struct host *host = context;
     ARENA(steps);
     const char *resolved;
     CLOSED int root = open_root(rootfs);
-    int r = root < 0 ? root : follow_links(&steps, root, path, &resolved);
+    int r = root < 0 ? root : follow_links(&steps, root, plan, path, &resolved);
     if (r >= 0)
         *ret = arena_strdup(host->arena, resolved);
     return r;
+}
+
+static int resolve_destination(void *context, const char *rootfs, const char *path,
+                               const char **ret)
+{
+    return resolve(context, rootfs, NULL, path, ret);
+}
+
+static int resolve_through_mounts(void *context, const struct plan *plan, const char *path,
+                                  const char **ret)
+{
+    return resolve(context, plan->rootfs, plan, path, ret);
 }
 
 /* One that is missing, huge or not a regular file counts as empty. */
@@ -211,6 +236,7 @@ void facts_open(struct arena *arena, struct host_facts *facts)
     facts->context = host;
     facts->resolve_source = resolve_source;
     facts->resolve_destination = resolve_destination;
+    facts->resolve_through_mounts = resolve_through_mounts;
     facts->find_home = find_home;
     facts->in_image_group = in_image_group;
     facts->inspect = inspect;

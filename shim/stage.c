@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@
 #include "hooks/network/network.h"
 #include "hooks/rootfs.h"
 #include "hooks/scratch.h"
+#include "hooks/sized.h"
 #include "profiles/seccomp.h"
 
 #define SCRATCH STAGE_DIRECTORY "/scratch"
@@ -89,11 +91,72 @@ int stage_create(const struct limits *limits, bool on_disk, int inner_network, s
     return r;
 }
 
-/* Opens what a planned mount on scratch shows, ready for the workload to write. */
-static int open_on_scratch(const char *id, int root, const struct plan *plan,
-                           const struct planned_mount *mount, struct error *err)
+static const char *numbered_path(struct arena *arena, const char *id, const char *prefix,
+                                 size_t index)
+{
+    return stage_path(arena, id, arena_printf(arena, "%s%zu", prefix, index));
+}
+
+/* Lays an overlay of its own over the directory, so that the image's files are still there. */
+static int limit_scratch(const char *id, int root, const struct planned_mount *mount, size_t index,
+                         struct error *err)
 {
     ARENA(arena);
+    const char *sized = numbered_path(&arena, id, "sized-", index);
+    const char *empty = path_from(&arena, sized, "empty");
+    CLOSED int point = rootfs_open_directory(root, mount->destination, err);
+    if (point < 0)
+        return point;
+    if (mkdir(sized, 0700) < 0)
+        return fail_errno(err, "cannot make %s", sized);
+    int r = sized_mount(SCRATCH, sized, mount->size, err);
+    if (r < 0)
+        return r;
+
+    const char *in_image =
+        stage_path(&arena, id, arena_printf(&arena, "image%s", mount->destination));
+    CLOSED int lower = file_open(AT_FDCWD, in_image, O_PATH | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
+    if (lower < 0 && mkdir(empty, 0755) < 0)
+        return fail_errno(err, "cannot make %s", empty);
+    CLOSED int overlay =
+        rootfs_mount(lower < 0 ? empty : fd_path(lower).text, path_from(&arena, sized, "changes"),
+                     path_from(&arena, sized, "files"), err);
+    if (overlay < 0)
+        return overlay;
+    CLOSED int copy = mount_copy(overlay);
+    r = copy < 0 ? copy : mount_cover(copy, point);
+    return r < 0 ? fail_code(err, r, "cannot mount it") : 0;
+}
+
+/* The first of a pod's containers to use the directory gives it its size. */
+static int limit_shared(const struct planned_mount *mount, struct error *err)
+{
+    ARENA(arena);
+    const char *path = path_from(&arena, STAGE_SHARED, mount->name);
+    CLOSED int shared = file_open(AT_FDCWD, STAGE_SHARED, O_RDONLY | O_DIRECTORY, 0, 0);
+    if (shared < 0 || flock(shared, LOCK_EX) < 0)
+        return fail_errno(err, "cannot lock " STAGE_SHARED);
+    if (mkdir(path, 0700) < 0)
+        return errno == EEXIST ? 0 : fail_errno(err, "cannot make %s", path);
+    int r = sized_mount(SCRATCH, path, mount->size, err);
+    if (r < 0)
+        rmdir(path);
+    return r;
+}
+
+/* Opens what a planned mount on scratch shows, ready for the workload to write. */
+static int open_on_scratch(const char *id, int root, const struct plan *plan, size_t index,
+                           struct error *err)
+{
+    ARENA(arena);
+    const struct planned_mount *mount = &plan->mounts[index];
+    int r = 0;
+    if (mount->size > 0)
+        r = mount->kind == MOUNT_SHARED ? limit_shared(mount, err)
+                                        : limit_scratch(id, root, mount, index, err);
+    if (r < 0)
+        return fail_within(err, r, "cannot give %s its size", mount->destination);
+
     CLOSED int fd = -1;
     if (mount->kind == MOUNT_SCRATCH) {
         fd = rootfs_open_directory(root, mount->destination, err);
@@ -110,8 +173,8 @@ static int open_on_scratch(const char *id, int root, const struct plan *plan,
         return fd;
 
     /* A pod's containers may run as different users, so what they share is open to all. */
-    int r =
-        mount->kind == MOUNT_SCRATCH ? rootfs_grant(fd, mount->sticky, plan->uid, plan->gid) : 0;
+    if (mount->kind == MOUNT_SCRATCH && mount->write)
+        r = rootfs_grant(fd, mount->sticky, plan->uid, plan->gid);
     if (mount->kind == MOUNT_SHARED && fchmod(fd, mount->sticky ? 01777 : 0777) < 0)
         r = negative_errno();
     if (mount->kind == MOUNT_TERMINATION_LOG && fchmod(fd, 0666) < 0)
@@ -119,21 +182,116 @@ static int open_on_scratch(const char *id, int root, const struct plan *plan,
     return r < 0 ? fail_code(err, r, "cannot make %s writable", mount->destination) : fd_take(&fd);
 }
 
+static int open_empty(const char *id, const struct planned_mount *mount, size_t index,
+                      struct error *err)
+{
+    ARENA(arena);
+    const char *path = numbered_path(&arena, id, "empty-", index);
+    int r = mount->kind == MOUNT_EMPTY_FILE ? mknod(path, S_IFREG | 0444, 0) : mkdir(path, 0555);
+    int fd = r < 0 ? negative_errno() : file_open(AT_FDCWD, path, O_PATH, 0, 0);
+    return fd < 0 ? fail_code(err, fd, "cannot make the mask for %s", mount->destination) : fd;
+}
+
+/* runsc makes a missing mount point, but cannot where the plan has made its parent read-only. */
+static int make_mount_point(int root, const struct plan *plan, size_t index, const char *source,
+                            struct error *err)
+{
+    ARENA(arena);
+    const char *path = plan->mounts[index].destination, *parent = path_parent(&arena, path);
+    const struct planned_mount *base = plan_find_base(plan, parent);
+    bool needed = false;
+    for (size_t i = 0; i < index; i++)
+        needed |= path_within(path, plan->mounts[i].destination) &&
+                  (plan->mounts[i].kind == MOUNT_PART || !plan->mounts[i].write);
+    if (!needed || (base && base->kind != MOUNT_SCRATCH))
+        return 0;
+    struct stat status;
+    bool file = stat(source, &status) == 0 && !S_ISDIR(status.st_mode);
+    CLOSED int fd = rootfs_open_directory(root, file ? parent : path, err);
+    if (fd >= 0 && file && mknodat(fd, path_name(path), S_IFREG | 0644, 0) < 0 && errno != EEXIST)
+        return fail_errno(err, "cannot make the mount point %s", path);
+    return SMALLER(fd, 0);
+}
+
+static int add_mount(const char *id, int root, const struct plan *plan, size_t index, int source,
+                     struct error *err)
+{
+    ARENA(arena);
+    const struct planned_mount *mount = &plan->mounts[index];
+    const char *path = numbered_path(&arena, id, "mounts/", index);
+    if (mount->kind == MOUNT_PART)
+        return 0; /* its directory may be one that a later mount makes */
+    int r;
+    if (mount->kind == MOUNT_HOST) {
+        r = mount_attach(source, path, mount->write, err);
+    } else {
+        bool empty = mount->kind == MOUNT_EMPTY_FILE || mount->kind == MOUNT_EMPTY_DIRECTORY;
+        CLOSED int fd =
+            empty ? open_empty(id, mount, index, err) : open_on_scratch(id, root, plan, index, err);
+        r = fd < 0 || !mount->bound ? fd : mount_bind(fd, path, mount->write, err);
+    }
+    return r < 0 || !mount->bound || mount->inner ? r
+                                                  : make_mount_point(root, plan, index, path, err);
+}
+
+/* Comes after every directory is made, since making one opens up its parents. */
+static int set_ownership(int root, const struct planned_mount *mount, struct error *err)
+{
+    ARENA(arena);
+    CLOSED int fd =
+        mount->kind == MOUNT_SHARED
+            ? file_open(AT_FDCWD, path_from(&arena, STAGE_SHARED, mount->name),
+                        O_RDONLY | O_DIRECTORY, 0, 0)
+            : file_open(root, mount->destination + 1, O_RDONLY | O_DIRECTORY, 0, NO_ESCAPE);
+    const struct ownership *wanted = mount->ownership;
+    if (fd < 0 || fchown(fd, wanted->uid, wanted->gid) < 0 || fchmod(fd, wanted->mode) < 0)
+        return fail_errno(err, "cannot set the owner and mode of %s", mount->destination);
+    return 0;
+}
+
+/* A host mount can change meanwhile, so this follows no link, and mounts on what it has opened. */
+static int add_restriction(const char *id, int root, const struct plan *plan, size_t index,
+                           struct error *err)
+{
+    ARENA(arena);
+    const struct planned_mount *mount = &plan->mounts[index];
+    const char *path = numbered_path(&arena, id, "mounts/", index);
+    CLOSED int point = -1;
+    if (mount->inner) {
+        const struct planned_mount *base =
+            plan_find_base(plan, path_parent(&arena, mount->destination));
+        CLOSED int top =
+            file_open(AT_FDCWD, numbered_path(&arena, id, "mounts/", (size_t)(base - plan->mounts)),
+                      O_PATH, 0, 0);
+        point = top < 0 ? top
+                        : file_open(top, path_within(mount->destination, base->destination), O_PATH,
+                                    0, NO_ESCAPE);
+    } else {
+        point = file_open(root, mount->destination + 1, O_PATH, 0, NO_ESCAPE);
+    }
+    if (point < 0)
+        return fail_code(err, point, "cannot restrict %s", mount->destination);
+    int r = mount->kind == MOUNT_PART ? mount_bind(point, path, mount->write, err) : 0;
+    if (r < 0 || !mount->inner)
+        return r;
+
+    CLOSED int source = file_open(AT_FDCWD, path, O_PATH, 0, 0);
+    CLOSED int copy = source < 0 ? source : mount_copy(source);
+    r = copy < 0 ? copy : mount_cover(copy, point);
+    return r < 0 ? fail_code(err, r, "cannot restrict %s", mount->destination) : 0;
+}
+
 static int add_mounts(const char *id, int root, const struct plan *plan,
                       const struct stage_sources *sources, struct error *err)
 {
-    ARENA(arena);
     int r = 0;
-    for (size_t i = 0; r >= 0 && i < plan->mount_count; i++) {
-        const struct planned_mount *mount = &plan->mounts[i];
-        const char *path = stage_path(&arena, id, arena_printf(&arena, "mounts/%zu", i));
-        if (mount->kind == MOUNT_HOST) {
-            r = mount_attach(sources->mounts[i], path, mount->write, err);
-        } else {
-            CLOSED int fd = open_on_scratch(id, root, plan, mount, err);
-            r = fd < 0 || !mount->bound ? fd : mount_bind(fd, path, mount->write, err);
-        }
-    }
+    for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)
+        r = add_mount(id, root, plan, i, sources->mounts[i], err);
+    for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)
+        r = plan->mounts[i].ownership ? set_ownership(root, &plan->mounts[i], err) : 0;
+    for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)
+        if (plan->mounts[i].inner || plan->mounts[i].kind == MOUNT_PART)
+            r = add_restriction(id, root, plan, i, err);
     return r;
 }
 

@@ -5,7 +5,8 @@
  *     network                   the inner network namespace
  *     execs/NAME                each exec's pid in the guest
  *     scratch/                  the capped filesystem: each root's changes, and shared directories
- *     containers/ID/            a private bundle: config.json, image/, rootfs/, guest/, mounts/N */
+ *     containers/ID/            a private bundle: config.json, image/, rootfs/, guest/, mounts/N,
+ *                               and behind some of those, a mask (empty-N) or a tmpfs (sized-N) */
 #pragma once
 
 #include "shim/bundle.h"

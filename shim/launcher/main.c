@@ -7,6 +7,8 @@
  *     launcher --rehearse               stands in for that command, and does nothing
  *     launcher --idle                   keeps a sandbox alive
  *
+ * `--umask OCTAL` may come before any of these.
+ *
  * runsc's own seccomp support skips `exec` and cannot answer ENOSYS, so it cannot keep a workload
  * out of a user namespace, where the process limit no longer holds. */
 #include <errno.h>
@@ -19,6 +21,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "shim/launcher/launcher.h"
@@ -67,6 +70,12 @@ int main(int argc, char **argv)
     if (!load_filter()) {
         perror("runmoat: cannot load the seccomp filter");
         return FAILED;
+    }
+    if (argc > 3 && strcmp(argv[1], "--umask") == 0) {
+        umask((mode_t)strtoul(argv[2], NULL, 8));
+        argv[2] = argv[0];
+        argc -= 2;
+        argv += 2;
     }
     /* The rewriter puts the launcher before every command, even before itself. */
     if (argc == 4 && strcmp(argv[1], "--") == 0 && strcmp(argv[2], argv[0]) == 0) {

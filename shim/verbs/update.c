@@ -66,7 +66,7 @@ static void report(const struct state *state, const struct profile *profile,
 static int apply(const struct state *state, const struct json *resources, struct error *err)
 {
     struct profile profile;
-    struct change *changes = NULL;
+    struct update_plan plan;
     struct ledger *ledger = state->ledger;
     int r = profile_restore(state->arena, state->profile_name, state->profile, &profile, err);
     if (r < 0)
@@ -77,21 +77,23 @@ static int apply(const struct state *state, const struct json *resources, struct
     limits.processes = ledger->processes;
     limits.time = ledger->time;
     limits.output = ledger->output;
-    r = rewrite_update(state->arena, resources, &profile, &limits, &changes, err);
+    r = rewrite_update(state->arena, resources, &profile, state->role, &limits, &plan, err);
     if (r < 0)
         record_refusal(state->audit_log, state->id, state->profile_name, err);
     /* A pod's limits bind its sandbox as a whole, and a member has none of its own. */
     if (r < 0 || state->role == ROLE_MEMBER)
         return r;
 
-    struct cgroup_limits cgroup = container_cgroup_limits(&limits);
+    struct cgroup_limits cgroup = container_cgroup_limits(&plan.limits);
+    cgroup.cpuset = plan.cpuset_cpus;
+    cgroup.shares = plan.cpu_shares;
     r = cgroup_update(&state->cgroup, &cgroup, err);
     if (r < 0)
         return r;
-    ledger->cpus = limits.cpus;
-    ledger->memory = limits.memory;
-    ledger->processes = limits.processes;
-    report(state, &profile, &limits, changes);
+    ledger->cpus = plan.limits.cpus;
+    ledger->memory = plan.limits.memory;
+    ledger->processes = plan.limits.processes;
+    report(state, &profile, &plan.limits, plan.changes);
     return 0;
 }
 

@@ -38,6 +38,12 @@ static void check_mounts(const struct plan *plan)
                 !path_within(mount->destination, GUEST_DIRECTORY));
         REQUIRE(i == 0 || strcmp(mount[-1].destination, mount->destination) < 0);
         REQUIRE(mount->kind != MOUNT_SHARED || !strchr(mount->name, '/'));
+        const struct planned_mount *base =
+            plan_find_base(plan, path_parent(plan->spec->arena, mount->destination));
+        REQUIRE(!mount->inner || (base && base->kind == MOUNT_HOST));
+        /* runsc is never told of a mount where a sandbox could plant a link. */
+        REQUIRE(mount->inner || !mount->bound || !base || base->kind != MOUNT_HOST ||
+                !path_within(base->source, "/srv/out"));
         REQUIRE(mount->kind != MOUNT_HOST || !mount->write ||
                 path_within(mount->source, "/srv/out"));
     }
@@ -57,11 +63,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(json_parse(&arena, span_of_text(PROFILE), &layer, &err) == 0);
     REQUIRE(profile_restore(&arena, "fuzz", layer, &profile, &err) == 0);
 
-    struct limits limits = profile.limits;
-    struct change *changes;
+    struct update_plan update;
     const struct json *resources = json_get(json_get(spec, "linux"), "resources");
-    if (resources && rewrite_update(&arena, resources, &profile, &limits, &changes, &err) == 0)
-        check_limits(&limits, &profile.limits);
+    if (resources && rewrite_update(&arena, resources, &profile, ROLE_ALONE, &profile.limits,
+                                    &update, &err) == 0)
+        check_limits(&update.limits, &profile.limits);
 
     struct host_facts facts = fake_host(&arena);
     struct plan plan;

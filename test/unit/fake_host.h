@@ -71,6 +71,12 @@ static inline int fake_resolve_destination(void *arena, UNUSED const char *rootf
     return 0;
 }
 
+static inline int fake_resolve_through_mounts(void *arena, const struct plan *plan,
+                                              const char *path, const char **ret)
+{
+    return fake_resolve_destination(arena, plan->rootfs, path, ret);
+}
+
 static inline const char *fake_find_home(UNUSED void *arena, UNUSED const char *rootfs, uid_t uid)
 {
     return uid == 0 ? "/root" : uid == 1000 ? "/home/app" : uid == 1 ? "/usr/sbin" : NULL;
@@ -104,6 +110,7 @@ static inline struct host_facts fake_host(struct arena *arena)
         .context = arena,
         .resolve_source = fake_resolve_source,
         .resolve_destination = fake_resolve_destination,
+        .resolve_through_mounts = fake_resolve_through_mounts,
         .find_home = fake_find_home,
         .in_image_group = fake_in_image_group,
         .inspect = fake_resolve_source,

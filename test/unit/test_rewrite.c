@@ -177,15 +177,16 @@ TEST(limits_only_narrow)
 TEST(an_update_changes_only_what_it_names)
 {
     struct limits limits = { .memory = MIB, .cpus = 500000, .processes = 7 };
-    struct change *changes;
+    struct update_plan new;
     const struct json *update = parse("{'memory': {'limit': 9999999999}, 'cpu': {'quota': 0}}");
-    assert_int_equal(rewrite_update(&arena, update, profile_of("strict"), &limits, &changes, &err),
-                     -EPERM);
-    assert_true(limits.memory == MIB);
-    assert_int_equal(rewrite_update(&arena, update, profile_of("default"), &limits, &changes, &err),
-                     0);
-    assert_true(limits.memory == 2 * GIB && limits.cpus == 500000 && limits.processes == 7);
-    assert_contains(notices(changes), "limits.memory");
+    assert_int_equal(
+        rewrite_update(&arena, update, profile_of("strict"), ROLE_ALONE, &limits, &new, &err),
+        -EPERM);
+    assert_int_equal(
+        rewrite_update(&arena, update, profile_of("default"), ROLE_ALONE, &limits, &new, &err), 0);
+    assert_true(new.limits.memory == 2 * GIB &&new.limits.cpus == 500000 &&
+                new.limits.processes == 7);
+    assert_contains(notices(new.changes), "limits.memory");
 }
 
 TEST(variables_follow_the_profile)
