@@ -91,6 +91,9 @@ executable(
     probe_main,
     kwargs: in_any_image,
 )
+foreach name, source : {'runmoat-fence': fence_main, 'runmoat-dialler': dialler_main}
+    executable(name, source, dependencies: gateway, install: true, install_dir: libexecdir)
+endforeach
 executable(
     'runmoat-gateway',
     gateway_main,

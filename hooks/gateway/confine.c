@@ -16,9 +16,9 @@
 /* clang-format off */
 static const int plain_calls[] = {
     SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(splice), SCMP_SYS(pipe2),
-    SCMP_SYS(close), SCMP_SYS(fcntl), SCMP_SYS(pread64), SCMP_SYS(memfd_create),
+    SCMP_SYS(close), SCMP_SYS(dup3), SCMP_SYS(fcntl), SCMP_SYS(pread64), SCMP_SYS(memfd_create),
 
-    SCMP_SYS(accept4), SCMP_SYS(connect), SCMP_SYS(shutdown), SCMP_SYS(recvfrom),
+    SCMP_SYS(accept4), SCMP_SYS(shutdown), SCMP_SYS(recvfrom),
     SCMP_SYS(recvmsg), SCMP_SYS(sendto), SCMP_SYS(sendmsg), SCMP_SYS(getsockopt),
     SCMP_SYS(setsockopt), SCMP_SYS(getsockname), SCMP_SYS(getpeername),
 
@@ -39,6 +39,7 @@ static const struct {
 } narrowed_calls[] = {
     { SCMP_SYS(mmap), { 2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0 } },
     { SCMP_SYS(mprotect), { 2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0 } },
+    { SCMP_SYS(ioctl), { 1, SCMP_CMP_EQ, FIONREAD } },
     { SCMP_SYS(ioctl), { 1, SCMP_CMP_EQ, TIOCOUTQ } },
     { SCMP_SYS(ioctl), { 1, SCMP_CMP_EQ, SIOCGIFNAME } },
 };
@@ -98,8 +99,22 @@ static int allow_sockets(scmp_filter_ctx filter, int family)
     return r;
 }
 
+static int allow_dialling(scmp_filter_ctx filter)
+{
+    int r = allow_sockets(filter, AF_INET);
+    if (r >= 0)
+        r = allow_sockets(filter, AF_INET6);
+    if (r >= 0)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(connect), 0);
+    if (r >= 0)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 2,
+                             SCMP_A0(SCMP_CMP_EQ, AF_UNIX),
+                             SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, SOCK_SEQPACKET));
+    return r;
+}
+
 /* libseccomp also sets no_new_privs. */
-static int load_filter(struct error *err)
+static int load_filter(enum confinement role, struct error *err)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     int r = filter ? 0 : -ENOMEM;
@@ -108,22 +123,20 @@ static int load_filter(struct error *err)
     for (size_t i = 0; r >= 0 && i < LENGTH(narrowed_calls); i++)
         r = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, narrowed_calls[i].call, 1,
                                    &narrowed_calls[i].condition);
-    if (r >= 0)
-        r = allow_sockets(filter, AF_INET);
-    if (r >= 0)
-        r = allow_sockets(filter, AF_INET6);
+    if (r >= 0 && role == CONFINE_DIALLER)
+        r = allow_dialling(filter);
     if (r >= 0)
         r = seccomp_load(filter);
     seccomp_release(filter);
     return r < 0 ? fail_code(err, r, "cannot load its seccomp filter") : 0;
 }
 
-int confine(uid_t user, struct error *err)
+int confine(uid_t user, enum confinement role, struct error *err)
 {
     int r = set_limits(err);
     if (r >= 0)
         r = leave_files(err);
     if (r >= 0)
         r = drop_privilege(user, err);
-    return r < 0 ? r : load_filter(err);
+    return r < 0 ? r : load_filter(role, err);
 }

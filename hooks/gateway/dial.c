@@ -1,8 +1,8 @@
 #include "hooks/gateway/dial.h"
 
 #include "base/units.h"
+#include "hooks/gateway/monitor.h"
 #include "hooks/gateway/own_address.h"
-#include "hooks/gateway/proxy.h"
 #include "hooks/gateway/report.h"
 #include "hooks/gateway/resolver.h"
 
@@ -52,7 +52,22 @@ static int resolve(struct gateway *gateway, struct target *target, struct answer
 
 static bool is_proxied(const struct gateway *gateway, const struct target *target)
 {
-    return !target->is_proxy && egress_is_proxied(gateway->policy, &target->endpoint);
+    return !target->tunnel && egress_is_proxied(gateway->policy, &target->endpoint);
+}
+
+static int proxy_connect(struct gateway *gateway, const struct endpoint *peer, struct stream *ret,
+                         struct error *err)
+{
+    BUFFER(credentials);
+    const struct proxy_policy *policy = &gateway->policy->proxy;
+    int r = policy->credentials_file ? monitor_fetch_secret(gateway, NULL, &credentials, err) : 0;
+    /* With no search domain, since the caller chooses those. */
+    struct target proxy = { *policy->address,
+                            { .names = { policy->address->name }, .count = 1 },
+                            &(struct tunnel_order){ peer, credentials.data } };
+    if (r >= 0)
+        r = dial(gateway, &proxy, ret, err);
+    return r < 0 ? fail_within(err, r, "the proxy") : 0;
 }
 
 static int dial_address(struct gateway *gateway, struct target *target, struct address address,
@@ -65,8 +80,10 @@ static int dial_address(struct gateway *gateway, struct target *target, struct a
     if (is_proxied(gateway, target) && egress_is_proxied(gateway->policy, &peer) &&
         address_classify(address) != ADDRESS_LOOPBACK)
         return proxy_connect(gateway, &peer, ret, err);
-    int r = stream_connect(ret, address, peer.port,
-                           last ? PATIENCE_FOR_THE_LAST : PATIENCE_WITH_OTHERS_LEFT);
+    uint64_t patience = last ? PATIENCE_FOR_THE_LAST : PATIENCE_WITH_OTHERS_LEFT;
+    if (target->tunnel)
+        return sockets_tunnel(&peer, target->tunnel, patience, ret, err);
+    int r = sockets_connect(&peer, patience, ret);
     return r < 0 ? fail_code(err, r, "cannot connect") : 0;
 }
 

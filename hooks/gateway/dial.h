@@ -3,12 +3,13 @@
 
 #include "hooks/gateway/gateway.h"
 #include "hooks/gateway/search.h"
+#include "hooks/gateway/sockets.h"
 
 struct target {
-    struct endpoint endpoint;     /* if it is an address, that has been allowed already */
-    struct candidates candidates; /* if it is a name */
-    bool is_proxy;
-    struct address_text resolved; /* set to the last address that was considered for a name */
+    struct endpoint endpoint;          /* if it is an address, that has been allowed already */
+    struct candidates candidates;      /* if it is a name */
+    const struct tunnel_order *tunnel; /* if it is the proxy */
+    struct address_text resolved;      /* set to the last address that was considered for a name */
 };
 
 /* For an endpoint that the profile gives as an upstream. */

@@ -1,8 +1,9 @@
 /* The gateway: the one way in and out of a sandbox.
  *
  * It answers lookups of allowed names with synthetic addresses, so no query leaves. A connection to
- * such an address tells it the name, which it then resolves, checks and dials itself. It runs as a
- * user of its own, with no files, and reports to the monitor (hooks/network/control.h). */
+ * such an address tells it the name, which it then resolves, checks and has the dialler dial
+ * (fence/main.c). It runs as a user of its own, with no files, and reports to the monitor
+ * (hooks/network/control.h). */
 #pragma once
 
 #include "hooks/gateway/stream.h"

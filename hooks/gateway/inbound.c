@@ -5,6 +5,7 @@
 #include "hooks/gateway/relay.h"
 #include "hooks/gateway/report.h"
 #include "hooks/gateway/services.h"
+#include "hooks/gateway/sockets.h"
 #include "hooks/network/layout.h"
 
 #define CONNECT_PATIENCE (20 * USEC_PER_SEC)
@@ -13,11 +14,11 @@
 static int pass_in(struct accepted *accepted, struct error *err)
 {
     STREAM(inside);
-    struct address sandbox;
+    struct endpoint sandbox = { .port = accepted->destination.port };
     if (accepted->over_limit)
         return report_limit(accepted->gateway, LIMIT_CONNECTIONS, err);
-    int r = address_parse(span_of_text(SANDBOX_ADDRESS), &sandbox)
-                ? stream_connect(&inside, sandbox, accepted->destination.port, CONNECT_PATIENCE)
+    int r = address_parse(span_of_text(SANDBOX_ADDRESS), &sandbox.address)
+                ? sockets_connect(&sandbox, CONNECT_PATIENCE, &inside)
                 : -EINVAL;
     if (r < 0)
         return fail_code(err, r, "cannot connect to the sandbox");

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "hooks/gateway/names.h"
+#include "hooks/gateway/places.h"
 #include "hooks/gateway/services.h"
 #include "hooks/network/control.h"
 
@@ -21,6 +22,7 @@ struct listener {
 struct job {
     const struct listener *listener;
     struct accepted accepted;
+    struct place place;
 };
 
 static uint16_t port_of(const union socket_address *address)
@@ -46,11 +48,11 @@ static bool identify(struct accepted *accepted, const union socket_address *peer
 static void run_job(void *argument)
 {
     FREED struct job *job = argument;
-    struct gateway *gateway = job->accepted.gateway;
+    struct task_scope *before = task_enter_scope(&job->place.scope);
     job->listener->serve(&job->accepted);
     stream_reset(&job->accepted.stream); /* unless it was served to its end, and closed */
-    gateway->open_connections--;
-    task_wake(&gateway->connection_closed);
+    place_leave(job->accepted.gateway, &job->place);
+    task_enter_scope(before);
 }
 
 static void start_job(const struct listener *listener, int fd, const union socket_address *peer)
@@ -64,8 +66,8 @@ static void start_job(const struct listener *listener, int fd, const union socke
         free(job);
         return;
     }
-    stream_tune(&job->accepted.stream);
-    job->accepted.over_limit = gateway->open_connections++ >= gateway->policy->limits.connections;
+    job->accepted.over_limit =
+        !place_take(gateway, &job->place, &job->accepted.stream, &job->accepted.destination);
     if (job->accepted.over_limit)
         run_job(job);
     else

@@ -6,6 +6,8 @@ gateway_parsers = declare_dependency(
         'brokers/mask.c',
         'brokers/requirements.c',
         'dns.c',
+        'events.c',
+        'fence/reach.c',
         'http.c',
         'packet.c',
         'search.c',
@@ -28,11 +30,13 @@ gateway_sources = files(
     'names.c',
     'outbound.c',
     'own_address.c',
-    'proxy.c',
+    'places.c',
     'rejects.c',
     'relay.c',
     'report.c',
     'resolver.c',
+    'settings.c',
+    'sockets.c',
     'stream.c',
     'task.c',
 )
@@ -42,6 +46,8 @@ gateway = declare_dependency(
     dependencies: gateway_needs,
 )
 
+fence_main = files('fence/main.c')
+dialler_main = files('fence/dialler.c')
 gateway_main = files('main.c')
 gateway_brokers_main = files(
     'brokers/forward.c',

@@ -100,6 +100,8 @@ void monitor_serve(struct gateway *gateway)
             return;
         if (has_type(message, "asking"))
             gateway->asking = true;
+        else if (has_type(message, "call"))
+            report_new_call(gateway);
         else if (has_type(message, "secret"))
             deliver(&gateway->monitor->secret, message);
         else if (has_type(message, "answer"))
@@ -110,11 +112,14 @@ void monitor_serve(struct gateway *gateway)
 /* The caller has the turn, and has sent its request. NULL if the gateway is stopping. */
 static struct json *await_reply(struct exchange *exchange, struct arena *arena)
 {
+    /* Even if its client goes, or the next in turn would take this reply for its own. */
+    struct task_scope *scope = task_enter_scope(NULL);
     exchange->arena = arena;
     exchange->reply = NULL;
     while (!exchange->reply && task_wait(&exchange->waiters, NO_DEADLINE) >= 0)
         continue;
     exchange->arena = NULL;
+    task_enter_scope(scope);
     return exchange->reply;
 }
 
@@ -145,7 +150,7 @@ static void put_question(struct monitor *monitor, const char *destination)
         monitor_send_text("ask", "destination", destination);
         const struct json *reply = await_reply(&monitor->question, &arena);
         if (reply)
-            json_add_bool(monitor->answers, destination, json_get_bool(reply, "allow"));
+            json_add_bool(monitor->answers, destination, json_get(reply, "allow"));
     }
     turn_release(&monitor->question.turn);
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/units.h"
@@ -65,10 +66,12 @@ static ssize_t splice_once(struct stream *from, struct stream *to)
     if (r < 0)
         return r;
     ssize_t n = splice(from->fd, NULL, pipe.ends[1], NULL, PIPE_SIZE, SPLICE_F_NONBLOCK);
-    if (n < 0)
+    if (n < 0) {
         n = negative_errno();
-    else
+    } else if (n > 0) {
+        from->last_moved = clock_boot_usec();
         r = drain(&pipe, (size_t)n, to);
+    }
     if (n > 0 && from->traffic)
         from->traffic->received += (uint64_t)n;
     return_pipe(&pipe, r >= 0);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "hooks/gateway/events.h"
 #include "hooks/gateway/monitor.h"
 
 enum {
@@ -10,7 +11,8 @@ enum {
 };
 
 struct report {
-    uint64_t events, metadata_events;
+    struct events events;
+    sd_event_source *flush; /* only while there are counts to write */
     bool reached[LIMIT_COUNT];
     struct json *denials, *failures; /* objects whose keys have been shown */
 };
@@ -22,12 +24,19 @@ static const struct {
     [LIMIT_LOOKUPS] = { "lookups", "the sandbox has made too many lookups" },
     [LIMIT_NAMES] = { "names", "the sandbox has used too many names" },
     [LIMIT_SENT] = { "sent", "the sandbox has sent too many bytes" },
-    [LIMIT_AUDIT_EVENTS] = { "audit_events", "further network events are only counted" },
+    [LIMIT_AUDIT_EVENTS] = { "audit_events", "some network events are only counted" },
 };
 
-struct report *report_new(struct arena *arena)
+static void send_event(const char *event, const struct json *fields)
+{
+    monitor_send_fields("audit", event, fields);
+}
+
+struct report *report_new(struct arena *arena, const struct network_policy *policy)
 {
     struct report *report = arena_new(arena, struct report);
+    report->events.budget_size = policy->limits.audit_events;
+    report->events.write = send_event;
     report->denials = json_new(arena, JSON_OBJECT);
     report->failures = json_new(arena, JSON_OBJECT);
     return report;
@@ -63,21 +72,33 @@ int report_limit(struct gateway *gateway, enum limit limit, struct error *err)
     return DENIED_BY_LIMIT;
 }
 
-static void write_event(struct gateway *gateway, const char *event, const struct json *fields,
-                        bool metadata)
+static void plan_flush(struct report *report);
+
+static int on_flush(UNUSED sd_event_source *source, UNUSED uint64_t due, void *context)
 {
-    struct report *report = gateway->report;
-    if (metadata && report->metadata_events < RESERVED_EVENTS_MAX - LIMIT_COUNT) {
-        report->metadata_events++;
-    } else if (report->events < gateway->policy->limits.audit_events) {
-        report->events++;
-    } else {
+    struct report *report = context;
+    report->flush = sd_event_source_disable_unref(report->flush);
+    events_flush(&report->events, clock_boot_usec());
+    plan_flush(report);
+    return 0;
+}
+
+static void plan_flush(struct report *report)
+{
+    if (report->events.unwritten > 0 && !report->flush)
+        sd_event_add_time(tasks_event(), &report->flush, CLOCK_BOOTTIME,
+                          clock_boot_usec() + FOLD_PERIOD, 0, on_flush, report);
+}
+
+static void add_event(struct gateway *gateway, enum event_kind kind, const char *event,
+                      const struct json *fields)
+{
+    if (!events_add(&gateway->report->events, kind, event, fields, clock_boot_usec())) {
         struct error ignored;
         gateway->totals.unlogged++;
         report_limit(gateway, LIMIT_AUDIT_EVENTS, &ignored);
-        return;
     }
-    monitor_send_fields("audit", metadata ? "metadata" : event, fields);
+    plan_flush(gateway->report);
 }
 
 static void show(struct report *report, const struct attempt *attempt, bool denied, const char *why)
@@ -103,13 +124,17 @@ void report_attempt(struct gateway *gateway, const struct attempt *attempt, int 
     bool denied = is_denial(code);
     const char *verdict = code >= 0 ? "allowed" : denied ? "denied" : "failed";
     json_add_string(attempt->fields, "verdict", code == DENIED_PACKAGE ? "miss" : verdict);
-    if (code < 0)
-        json_add_printf(attempt->fields, "reason", "%.*s", REPORT_TEXT_MAX, err->text);
+    const char *cut_short = denied ? NULL : task_cancel_reason();
+    if (code < 0 || cut_short)
+        json_add_printf(attempt->fields, "reason", "%.*s", REPORT_TEXT_MAX, cut_short ?: err->text);
     gateway->totals.denied += denied;
     if (code < 0 && attempt->subject && code != DENIED_BY_LIMIT && code != -ECANCELED &&
-        code != -ENODATA)
+        code != -ENODATA && !cut_short)
         show(gateway->report, attempt, denied, err->text);
-    write_event(gateway, attempt->event, attempt->fields, code == DENIED_METADATA);
+    if (code == DENIED_METADATA)
+        add_event(gateway, EVENT_METADATA, "metadata", attempt->fields);
+    else
+        add_event(gateway, denied ? EVENT_DENIED : EVENT_ALLOWED, attempt->event, attempt->fields);
 }
 
 void report_add_traffic(struct gateway *gateway, struct json *fields, const struct traffic *traffic,
@@ -122,9 +147,15 @@ void report_add_traffic(struct gateway *gateway, struct json *fields, const stru
     json_add_uint(fields, "duration_ms", (clock_boot_usec() - began) / USEC_PER_MS);
 }
 
+void report_new_call(struct gateway *gateway)
+{
+    events_end_runs(&gateway->report->events);
+}
+
 void report_totals(const struct gateway *gateway)
 {
     ARENA(arena);
+    events_finish(&gateway->report->events, clock_boot_usec());
     const struct totals *totals = &gateway->totals;
     struct json *fields = json_new(&arena, JSON_OBJECT);
     json_add_uint(fields, "lookups", totals->lookups);

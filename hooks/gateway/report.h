@@ -19,7 +19,7 @@ enum limit {
     LIMIT_COUNT
 };
 
-struct report *report_new(struct arena *arena);
+struct report *report_new(struct arena *arena, const struct network_policy *policy);
 
 bool is_denial(int code);
 /* 0 if it allows; else one of the errors above, with its reason. */
@@ -38,4 +38,6 @@ void report_attempt(struct gateway *gateway, const struct attempt *attempt, int 
                     const struct error *err);
 void report_add_traffic(struct gateway *gateway, struct json *fields, const struct traffic *traffic,
                         uint64_t began);
+void report_new_call(struct gateway *gateway);
+/* Also the counts that are not written yet. */
 void report_totals(const struct gateway *gateway);

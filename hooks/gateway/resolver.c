@@ -1,14 +1,19 @@
 #include "hooks/gateway/resolver.h"
 
 #include <ares.h>
+#include <fcntl.h>
 #include <sys/queue.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "hooks/gateway/report.h"
+#include "hooks/gateway/sockets.h"
 #include "hooks/network/control.h"
+#include "hooks/network/layout.h"
 
 enum {
     CACHE_SIZE = 256,
@@ -36,6 +41,7 @@ struct resolver {
     struct buffer caller_hosts, own_hosts;
     TAILQ_HEAD(, entry) cache; /* oldest first */
     size_t cached;
+    int socket_type; /* of the one that c-ares is about to connect */
 };
 
 static int on_socket(UNUSED sd_event_source *source, int fd, uint32_t events, void *context)
@@ -63,6 +69,40 @@ static void watch_socket(void *context, int fd, int readable, int writable)
                         (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0), on_socket, resolver);
 }
 
+/* c-ares wants a descriptor before it says where to, so it gets a placeholder. */
+static int reserve_socket(UNUSED int family, int type, UNUSED int protocol, void *context)
+{
+    ((struct resolver *)context)->socket_type = type;
+    return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+}
+
+static int connect_socket(int placeholder, const struct sockaddr *address, UNUSED socklen_t size,
+                          void *context)
+{
+    struct endpoint server = { .address = address_of_socket((const union socket_address *)address),
+                               .port = PORT_DNS };
+    CLOSED int fd = sockets_open(((struct resolver *)context)->socket_type, &server);
+    if (fd < 0)
+        errno = -fd;
+    return fd < 0 || dup3(fd, placeholder, O_CLOEXEC) < 0 ? -1 : 0;
+}
+
+static int close_socket(int fd, UNUSED void *context)
+{
+    return close(fd);
+}
+
+static ssize_t read_socket(int fd, void *data, size_t size, int flags, struct sockaddr *from,
+                           socklen_t *from_size, UNUSED void *context)
+{
+    return recvfrom(fd, data, size, flags, from, from_size);
+}
+
+static ssize_t write_socket(int fd, const struct iovec *pieces, int count, UNUSED void *context)
+{
+    return writev(fd, pieces, count);
+}
+
 int resolver_new(struct gateway *gateway, struct arena *arena, struct error *err)
 {
     struct resolver *resolver = gateway->resolver = arena_new(arena, struct resolver);
@@ -80,9 +120,13 @@ int resolver_new(struct gateway *gateway, struct arena *arena, struct error *err
         ares_init_options(&resolver->channel, &options,
                           ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
                               ARES_OPT_DOMAINS | ARES_OPT_RESOLVCONF | ARES_OPT_SOCK_STATE_CB);
-    return status == ARES_SUCCESS
-               ? 0
-               : fail(err, -EIO, "cannot set up its resolver: %s", ares_strerror(status));
+    if (status != ARES_SUCCESS)
+        return fail(err, -EIO, "cannot set up its resolver: %s", ares_strerror(status));
+    static const struct ares_socket_functions functions = { reserve_socket, close_socket,
+                                                            connect_socket, read_socket,
+                                                            write_socket };
+    ares_set_socket_functions(resolver->channel, &functions, resolver);
+    return 0;
 }
 
 int resolver_configure(struct gateway *gateway, const struct fd_list *files)
@@ -159,7 +203,7 @@ static void on_answer(void *context, int status, UNUSED int timeouts, struct are
     task_wake(&entry->waiters);
 }
 
-/* Entries that are in use stay, and there are no more of those than connections. */
+/* Entries that are in use or pending stay, within the limits on connections and names. */
 static struct entry *find_entry(struct resolver *resolver, const struct name *name)
 {
     struct entry *entry, *unused = NULL;

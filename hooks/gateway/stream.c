@@ -1,6 +1,5 @@
 #include "hooks/gateway/stream.h"
 
-#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -10,8 +9,7 @@
 #include "base/units.h"
 
 enum {
-    RECEIVE_SIZE = 64 * 1024,
-    UNSENT_MAX = 256 * 1024,
+    RECEIVE_SIZE = 64 * 1024
 };
 #define LINGER (2 * USEC_PER_SEC)
 #define DRAIN_PAUSE (5 * USEC_PER_MS)
@@ -19,6 +17,8 @@ enum {
 static int on_ready(UNUSED sd_event_source *source, UNUSED int fd, uint32_t events, void *context)
 {
     struct stream *stream = context;
+    if (events & EPOLLERR && stream->on_reset)
+        stream->on_reset(stream->owner);
     if (events & ~EPOLLOUT)
         task_wake(&stream->readers);
     if (events & ~EPOLLIN)
@@ -36,35 +36,20 @@ int stream_open(struct stream *stream, int fd)
     return r;
 }
 
-/* A client's own keepalive ends here, so ours must hold a NAT open and notice a peer that is gone.
- */
-void stream_tune(struct stream *stream)
-{
-    static const struct {
-        int level, name, value;
-    } options[] = {
-        { IPPROTO_TCP, TCP_NODELAY, 1 },   { IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX },
-        { IPPROTO_TCP, TCP_KEEPIDLE, 60 }, { IPPROTO_TCP, TCP_KEEPINTVL, 15 },
-        { SOL_SOCKET, SO_KEEPALIVE, 1 },
-    };
-    for (size_t i = 0; i < LENGTH(options); i++)
-        setsockopt(stream->fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
-}
-
-int stream_connect(struct stream *stream, struct address address, uint16_t port, uint64_t patience)
+static bool has_peer(int fd)
 {
     union socket_address peer;
-    socklen_t size = address_to_socket(address, port, &peer);
-    int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int r = fd < 0 ? negative_errno() : stream_open(stream, fd);
-    if (r < 0)
-        return r;
-    stream_tune(stream);
+    return getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) }) == 0;
+}
+
+int stream_await_connection(struct stream *stream, int fd, uint64_t patience)
+{
+    int r = stream_open(stream, fd), error = 0;
     stream->patience = patience;
-    while (r >= 0 && connect(fd, &peer.any, size) < 0 && errno != EISCONN) {
-        /* A near peer has answered by the time that the first call returns. */
-        if (errno != EINPROGRESS)
-            r = errno == EALREADY ? stream_wait(stream, true) : negative_errno();
+    while (r >= 0 && !has_peer(fd)) {
+        if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) }) < 0)
+            error = errno;
+        r = error ? -error : stream_wait(stream, true);
     }
     if (r < 0)
         stream_close(stream);
@@ -86,9 +71,7 @@ void stream_close(struct stream *stream)
 static bool is_delivering(const struct stream *stream)
 {
     int queued;
-    union socket_address peer;
-    return ioctl(stream->fd, TIOCOUTQ, &queued) == 0 && queued > 0 &&
-           getpeername(stream->fd, &peer.any, &(socklen_t){ sizeof(peer) }) == 0;
+    return ioctl(stream->fd, TIOCOUTQ, &queued) == 0 && queued > 0 && has_peer(stream->fd);
 }
 
 void stream_reset(struct stream *stream)
@@ -164,6 +147,7 @@ ssize_t stream_receive(struct stream *stream)
     if (n <= 0)
         return n;
     buffer_append(&stream->input, chunk, (size_t)n);
+    stream->last_moved = clock_boot_usec();
     if (stream->traffic)
         stream->traffic->received += (uint64_t)n;
     return n;
@@ -172,6 +156,8 @@ ssize_t stream_receive(struct stream *stream)
 int stream_charge(struct stream *stream, size_t size)
 {
     struct traffic *traffic = stream->traffic;
+    if (size > 0)
+        stream->last_sent = stream->last_moved = clock_boot_usec();
     if (!traffic)
         return 0;
     if (size > *traffic->budget) {

@@ -31,14 +31,16 @@ struct stream {
     struct traffic *traffic; /* or NULL */
     const struct stream_layer *layer;
     void *layer_state;
+
+    uint64_t last_sent, last_moved; /* clock_boot_usec; moved is either way */
+    void (*on_reset)(void *owner);  /* or NULL */
+    void *owner;
 };
 
 /* Owns `fd`, which does not block, even if it fails. */
 MUST_CHECK int stream_open(struct stream *stream, int fd);
-MUST_CHECK int stream_connect(struct stream *stream, struct address address, uint16_t port,
-                              uint64_t patience);
-/* For TCP: no delay, keepalive, and little unsent data in the kernel. */
-void stream_tune(struct stream *stream);
+/* The same for a TCP socket that is connecting. */
+MUST_CHECK int stream_await_connection(struct stream *stream, int fd, uint64_t patience);
 void stream_close(struct stream *stream);
 #define STREAM(name) CLEANUP(stream_close) struct stream name = { 0 }
 /* Closes so that the peer sees an error rather than an end, once it has what was written. After a

@@ -20,6 +20,7 @@ struct task {
     void (*run)(void *argument);
     void *argument;
     struct task_handle *handle;
+    struct task_scope *scope;
     bool ready, timed_out, ended;
     unsigned steps;
     struct task *next_waiter, **waiter_link;
@@ -74,6 +75,7 @@ void task_start(void (*run)(void *argument), void *argument, struct task_handle 
 {
     struct task *task = must_calloc(1, sizeof(*task));
     *task = (struct task){ .run = run, .argument = argument, .handle = handle };
+    task->scope = scheduler.current ? scheduler.current->scope : NULL;
     task->stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
     if (task->stack == MAP_FAILED || mprotect(task->stack, GUARD_SIZE, PROT_NONE) < 0 ||
@@ -135,6 +137,32 @@ void tasks_cancel(void)
             make_ready(task);
 }
 
+struct task_scope *task_enter_scope(struct task_scope *scope)
+{
+    struct task_scope *before = scheduler.current->scope;
+    scheduler.current->scope = scope;
+    return before;
+}
+
+void task_scope_cancel(struct task_scope *scope, const char *why)
+{
+    scope->cancelled = scope->cancelled ?: why;
+    for (struct task *task = LIST_FIRST(&scheduler.all); task; task = LIST_NEXT(task, of_all))
+        if (task->scope == scope && task != scheduler.current)
+            make_ready(task);
+}
+
+const char *task_cancel_reason(void)
+{
+    const struct task_scope *scope = scheduler.current ? scheduler.current->scope : NULL;
+    return scope ? scope->cancelled : NULL;
+}
+
+static bool is_cancelled(void)
+{
+    return scheduler.cancelled || task_cancel_reason();
+}
+
 static void suspend(struct waiters *waiters)
 {
     struct task *task = scheduler.current;
@@ -166,7 +194,7 @@ int task_wait(struct waiters *waiters, uint64_t deadline)
 {
     struct task *task = scheduler.current;
     CLEANUP(sd_event_source_unrefp) sd_event_source *timer = NULL;
-    if (scheduler.cancelled)
+    if (is_cancelled())
         return -ECANCELED;
     int r = deadline == NO_DEADLINE
                 ? 0
@@ -176,7 +204,7 @@ int task_wait(struct waiters *waiters, uint64_t deadline)
         return r;
     task->timed_out = false;
     suspend(waiters);
-    return scheduler.cancelled ? -ECANCELED : task->timed_out ? -ETIMEDOUT : 0;
+    return is_cancelled() ? -ECANCELED : task->timed_out ? -ETIMEDOUT : 0;
 }
 
 void task_wake(struct waiters *waiters)
@@ -191,7 +219,7 @@ int task_share(void)
         return 0;
     make_ready(scheduler.current);
     suspend(NULL);
-    return scheduler.cancelled ? -ECANCELED : 0;
+    return is_cancelled() ? -ECANCELED : 0;
 }
 
 int turn_take(struct turn *turn)

@@ -24,6 +24,18 @@ MUST_CHECK int tasks_run(void);
 /* Makes every wait, now and from now on, fail with -ECANCELED. */
 void tasks_cancel(void);
 
+/* Tasks that can be cancelled together. Starts zeroed, and outlives its tasks. */
+struct task_scope {
+    const char *cancelled; /* why, or NULL */
+};
+/* Puts the current task, and those that it starts, in `scope`, or with NULL in none. Returns the
+ * one that it was in. */
+struct task_scope *task_enter_scope(struct task_scope *scope);
+/* As tasks_cancel, for one scope. */
+void task_scope_cancel(struct task_scope *scope, const char *why);
+/* Why the current task's scope was cancelled, or NULL. */
+const char *task_cancel_reason(void);
+
 struct task_handle {
     bool running;
     struct waiters joiners;

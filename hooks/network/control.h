@@ -5,7 +5,8 @@
  *
  *   to the gateway   start              with resolv.conf, the caller's hosts and the host's hosts
  *                    asking             put unlisted destinations to a person from now on
- *                    answer {allow}
+ *                    call               a session's next, whose denials must not be folded unseen
+ *                    answer {allow}     the destination, if it is allowed
  *                    secret {value | error}
  *                    stop
  *   to the monitor   ready | failed {text}
@@ -15,23 +16,40 @@
  *                    secret {broker}    with no broker, the proxy's credentials
  *                    totals {fields}    the last
  *
- * The gateway has at most one "ask" and one "secret" open, so the monitor never waits to send. */
+ * The gateway has at most one "ask" and one "secret" open, so the monitor never waits to send.
+ *
+ * On FENCE_FD_MONITOR the monitor only speaks:
+ *
+ *   to the dialler   start                  with resolv.conf
+ *                    allowed {destination}  by a person */
 #pragma once
 
 #define GATEWAY_PROGRAM "runmoat-gateway"
 /* The same with OpenSSL, which costs memory and time merely to load. */
 #define GATEWAY_PROGRAM_WITH_BROKERS "runmoat-gateway-brokers"
+/* Starts either of them, and the dialler. */
+#define FENCE_PROGRAM "runmoat-fence"
+#define DIALLER_PROGRAM "runmoat-dialler"
 
+/* Without a dialler, those that serve only to dial are /dev/null. */
 enum gateway_fd {
-    GATEWAY_FD_SETTINGS = 0, /* JSON: {user, profile} */
+    GATEWAY_FD_SETTINGS = 0, /* JSON: {user, dialler_user, dial_from_host, profile} */
     GATEWAY_FD_CONTROL = 3,
+
+    /* From the fence. */
+    GATEWAY_FD_DIALLER,
     GATEWAY_FD_HOST_ROUTES, /* rtnetlink, to tell which addresses are the host's */
     GATEWAY_FD_OUTER_ROUTES,
-    GATEWAY_FD_REJECTS, /* nflog */
+
     GATEWAY_FD_DNS_UDP,
     GATEWAY_FD_DNS_TCP,
+    GATEWAY_FD_REJECTS, /* nflog */
     GATEWAY_FD_OUTBOUND,
     GATEWAY_FD_INBOUND,
+
+    /* The gateway does not get these. */
+    FENCE_FD_MONITOR,
+    FENCE_FD_HOST_NAMESPACE,
     GATEWAY_FD_COUNT
 };
 
@@ -44,8 +62,10 @@ enum start_fd {
 
 enum {
     REPORT_TEXT_MAX = 1024,
-    /* Events of limits and metadata, which a flood of others must not crowd out. */
-    RESERVED_EVENTS_MAX = 64,
+    METADATA_EVENTS = 64, /* the size of their own budget */
+    FOLDS_MAX = 128,      /* for each of the three budgets */
+    /* Beyond two of audit_events: metadata, limits, the last counts, and those in transit. */
+    RESERVED_EVENTS_MAX = 1024,
     NOTICES_MAX = 16,
     QUESTIONS_MAX = 64,
     SECRET_SIZE_MAX = 16 * 1024,

@@ -133,10 +133,16 @@ static void add_hooks(struct buffer *out)
         "  ct direction reply accept\n"
         "  tcp dport %d-%d reject with tcp reset\n"
         "}\n"
+        /* The one socket on which the gateway may choose where to send. */
+        "chain dns_replies {\n"
+        "  type filter hook output priority -300\n"
+        "  meta mark %d ip daddr != " SANDBOX_ADDRESS " drop\n"
+        "}\n"
         "chain no_forwarding {\n"
         "  type filter hook forward priority 0; policy drop\n"
         "}\n",
-        PORT_OUTBOUND, PORT_DNS, PORT_DNS, REJECT_LOG_GROUP, PORT_OUTBOUND, PORT_INBOUND);
+        PORT_OUTBOUND, PORT_DNS, PORT_DNS, REJECT_LOG_GROUP, PORT_OUTBOUND, PORT_INBOUND,
+        DNS_REPLY_MARK);
     /* clang-format on */
 }
 

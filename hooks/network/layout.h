@@ -23,4 +23,7 @@ enum {
     PORT_DNS = 53,
     /* The nflog group that gets rejected packets. */
     REJECT_LOG_GROUP = 77,
+    /* On what the gateway sends from its UDP listener. Its source address is no sure sign, since
+     * the kernel may take that from the route. */
+    DNS_REPLY_MARK = 0x6d6f0000,
 };

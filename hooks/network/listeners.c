@@ -16,6 +16,17 @@ static int set_option(int fd, int level, int name, int value)
     return setsockopt(fd, level, name, &value, sizeof(value));
 }
 
+/* A client's own keepalive ends at the gateway, so ours must hold a NAT open and notice a peer that
+ * is gone. */
+void socket_tune(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 256 * 1024);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 15);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
 static int open_listener(const char *host, uint16_t port, int type)
 {
     struct address address;
@@ -27,9 +38,12 @@ static int open_listener(const char *host, uint16_t port, int type)
     /* The link and its address come later. */
     if (fd < 0 || set_option(fd, IPPROTO_IP, IP_FREEBIND, 1) < 0 ||
         (type == SOCK_STREAM && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0) ||
+        (type == SOCK_DGRAM && set_option(fd, SOL_SOCKET, SO_MARK, DNS_REPLY_MARK) < 0) ||
         (!address_is_ipv4(address) && set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0) < 0) ||
         bind(fd, &name.any, size) < 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
         return negative_errno();
+    if (type == SOCK_STREAM)
+        socket_tune(fd); /* accepted sockets inherit it */
     return fd_take(&fd);
 }
 
@@ -65,7 +79,6 @@ static void forgo_pacing(int listener)
 
 int listeners_open(int fds[GATEWAY_FD_COUNT], struct error *err)
 {
-    fds[GATEWAY_FD_OUTER_ROUTES] = netlink_open(NETLINK_ROUTE);
     fds[GATEWAY_FD_DNS_UDP] = open_listener(GATEWAY_ADDRESS, PORT_DNS, SOCK_DGRAM);
     fds[GATEWAY_FD_DNS_TCP] = open_listener(GATEWAY_ADDRESS, PORT_DNS, SOCK_STREAM);
     fds[GATEWAY_FD_OUTBOUND] = open_redirect_target(PORT_OUTBOUND);
@@ -78,7 +91,7 @@ int listeners_open(int fds[GATEWAY_FD_COUNT], struct error *err)
     if (fds[GATEWAY_FD_REJECTS] < 0)
         return fail_code(err, fds[GATEWAY_FD_REJECTS],
                          "cannot log rejected packets (is the module nfnetlink_log missing?)");
-    for (int i = GATEWAY_FD_OUTER_ROUTES; i < GATEWAY_FD_COUNT; i++)
+    for (int i = GATEWAY_FD_DNS_UDP; i <= GATEWAY_FD_INBOUND; i++)
         if (fds[i] < 0)
             return fail_code(err, fds[i], "cannot open the gateway's sockets");
     return 0;

@@ -14,12 +14,13 @@
 
 /* Above the ranges of people, services, subordinate ids and systemd's containers. */
 #define GATEWAY_USER_BASE 0x70000000U
+#define DIALLER_USER_BASE 0x78000000U
 #define GATEWAY_USER_MASK 0x07ffffffU
 
 struct network {
     const struct profile *profile;
     int host_namespace, outer_namespace, inner_namespace;
-    int host_netlink, outer_netlink, inner_netlink;
+    int outer_netlink, inner_netlink;
     bool use_host;
     bool borrowed; /* the outer namespace is the engine's, and outlives us */
     bool prepared;
@@ -29,7 +30,7 @@ struct network {
 
 static int open_own_namespace(void)
 {
-    return file_open(AT_FDCWD, "/proc/self/ns/net", O_RDONLY, 0, 0);
+    return file_open(AT_FDCWD, "/proc/thread-self/ns/net", O_RDONLY, 0, 0);
 }
 
 static bool same_namespace(int one, int other)
@@ -43,8 +44,7 @@ static bool same_namespace(int one, int other)
 static int enter_outer(struct network *network, int engine_namespace, struct error *err)
 {
     network->host_namespace = open_own_namespace();
-    network->host_netlink = netlink_open(NETLINK_ROUTE);
-    int r = SMALLER(network->host_namespace, network->host_netlink);
+    int r = network->host_namespace;
     if (r < 0)
         return fail_code(err, r, "cannot open the host's network namespace");
     if (engine_namespace >= 0 && same_namespace(engine_namespace, network->host_namespace))
@@ -71,7 +71,7 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
         .outer_netlink = -1,
         .inner_netlink = -1,
         .secrets = { profile },
-        .supervisor = { { profile, &network->secrets }, .control = -1, .pidfd = -1 },
+        .supervisor = { { profile, &network->secrets }, .control = -1, .dialler = -1, .pidfd = -1 },
     };
     int r = enter_outer(network, engine_namespace, err);
     if (r < 0) {
@@ -107,8 +107,9 @@ static int spawn_gateway(struct network *network, struct error *err)
         return fail_errno(err, "cannot choose the gateway's user");
     struct gateway_setup setup = {
         .user = GATEWAY_USER_BASE + (inner.st_ino & GATEWAY_USER_MASK),
-        .host_routes = network->host_netlink,
-        .dial_namespace = network->use_host ? network->host_namespace : -1,
+        .dialler_user = DIALLER_USER_BASE + (inner.st_ino & GATEWAY_USER_MASK),
+        .host_namespace = network->host_namespace,
+        .dial_from_host = network->use_host,
     };
     return supervisor_spawn(&network->supervisor, &setup, err);
 }
@@ -140,11 +141,14 @@ int network_start(struct network *network, sd_event *event, const char *resolv_s
                   struct error *err)
 {
     CLEANUP(fd_list_close) struct fd_list files = { .count = START_FD_COUNT };
-    files.fds[START_FD_RESOLV] = copy_file(resolv_source ? resolv_source : "/etc/resolv.conf");
+    const char *resolv_conf = resolv_source ?: "/etc/resolv.conf";
+    /* The dialler has its own copy, since the gateway could change a shared one. */
+    CLOSED int diallers = network->supervisor.dialler >= 0 ? copy_file(resolv_conf) : -1;
+    files.fds[START_FD_RESOLV] = copy_file(resolv_conf);
     files.fds[START_FD_CALLER_HOSTS] = copy_file(hosts_source);
     files.fds[START_FD_OWN_HOSTS] = copy_file(network->use_host ? "/etc/hosts" : NULL);
     network->supervisor.reports.reporter = *reporter;
-    return supervisor_start(&network->supervisor, event, &files, err);
+    return supervisor_start(&network->supervisor, event, &files, diallers, err);
 }
 
 int network_enable_asking(struct network *network, struct error *err)
@@ -153,15 +157,21 @@ int network_enable_asking(struct network *network, struct error *err)
     if (r < 0)
         return r;
     network->supervisor.reports.asking = true;
-    r = supervisor_tell(&network->supervisor, "asking", NULL);
+    r = supervisor_tell(&network->supervisor, "asking");
     return r < 0 ? fail_code(err, r, "cannot reach the gateway") : 0;
 }
 
 void network_answer(struct network *network, bool allow)
 {
     if (network->supervisor.reports.question_open)
-        supervisor_tell(&network->supervisor, "answer", allow ? "allow" : NULL);
+        supervisor_answer(&network->supervisor, allow);
     network->supervisor.reports.question_open = false;
+}
+
+void network_begin_call(struct network *network)
+{
+    if (network && network->supervisor.source)
+        supervisor_tell(&network->supervisor, "call");
 }
 
 int network_set_secret(struct network *network, const char *broker, struct span secret,
@@ -182,7 +192,6 @@ void network_close(struct network *network, struct json *totals)
     fd_close(&network->host_namespace);
     fd_close(&network->outer_namespace);
     fd_close(&network->inner_namespace);
-    fd_close(&network->host_netlink);
     fd_close(&network->outer_netlink);
     fd_close(&network->inner_netlink);
     free(network);

@@ -23,7 +23,7 @@ struct network_reporter {
 };
 
 /* Moves the caller into the outer namespace: `engine_namespace`, or a new one if that is -1. With
- * `use_host`, or if `engine_namespace` is the caller's own, the gateway will dial from the
+ * `use_host`, or if `engine_namespace` is the caller's own, the dialler will dial from the
  * namespace that the caller leaves. Quick: the engine is waiting for our pid. */
 MUST_CHECK int network_enter(const struct profile *profile, int engine_namespace, bool use_host,
                              struct network **ret, struct error *err);
@@ -47,6 +47,9 @@ MUST_CHECK int network_start(struct network *network, sd_event *event, const cha
 MUST_CHECK int network_enable_asking(struct network *network, struct error *err);
 /* Answers the open question, for the rest of this run. May be called from within `ask`. */
 void network_answer(struct network *network, bool allow);
+
+/* Has the next of each repeated denial reported at once, for a new call's result. */
+void network_begin_call(struct network *network);
 
 /* From now on the broker sends this secret, not its secret_file's. Works at any time. */
 MUST_CHECK int network_set_secret(struct network *network, const char *broker, struct span secret,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "hooks/network/control.h"
 
@@ -9,9 +10,9 @@ static const char *const events[] = {
     "lookup", "connection", "metadata", "broker", "network_limit", NULL,
 };
 static const char *const event_fields[] = {
-    "address", "broker", "destination", "direction", "duration_ms", "limit",
-    "method",  "path",   "protocol",    "reason",    "received",    "rule",
-    "sent",    "source", "status",      "type",      "verdict",     NULL,
+    "address", "broker", "count",  "span_ms",  "destination", "direction", "duration_ms",
+    "limit",   "method", "path",   "protocol", "reason",      "received",  "rule",
+    "sent",    "source", "status", "type",     "verdict",     NULL,
 };
 static const char *const total_fields[] = {
     "lookups", "connections", "denied", "sent", "received", "unlogged", NULL,
@@ -41,7 +42,8 @@ static struct json *handle_audit(struct reports *reports, const struct json *mes
     const char *event = json_get_string(message, "event");
     if (!event || !text_in(event, events))
         return NULL;
-    if (reports->events++ < policy->limits.audit_events + RESERVED_EVENTS_MAX) {
+    if (budget_spend(&reports->events, 2 * policy->limits.audit_events + RESERVED_EVENTS_MAX,
+                     clock_boot_usec())) {
         struct json *fields = json_new(message->arena, JSON_OBJECT);
         copy_fields(fields, json_get(message, "fields"), event_fields);
         reports->reporter.audit(reports->reporter.context, event, fields);
@@ -76,7 +78,8 @@ static struct json *handle_ask(struct reports *reports, const struct json *messa
         return refusal;
     }
     reports->question_open = true;
-    reports->reporter.ask(reports->reporter.context, endpoint_format(&destination, 0).text);
+    reports->question = endpoint_format(&destination, 0);
+    reports->reporter.ask(reports->reporter.context, reports->question.text);
     return NULL;
 }
 

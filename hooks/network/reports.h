@@ -2,6 +2,7 @@
  * is not trusted: only known events and fields pass, within a size and a count. */
 #pragma once
 
+#include "hooks/network/budget.h"
 #include "hooks/network/network.h"
 #include "hooks/network/secrets.h"
 
@@ -10,7 +11,9 @@ struct reports {
     const struct secrets *secrets;
     struct network_reporter reporter;
     bool asking, question_open, ended_sandbox;
-    uint64_t events, notices, questions;
+    struct endpoint_text question;
+    struct budget events;
+    uint64_t notices, questions;
     struct json *totals; /* set when they are due; NULL again once they came */
 };
 

@@ -1,7 +1,6 @@
 #include "hooks/network/supervisor.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
@@ -18,12 +17,14 @@ enum {
     STOP_TIMEOUT_MS = 3000
 };
 
-static int store_settings(const struct profile *profile, uid_t user)
+static int store_settings(const struct profile *profile, const struct gateway_setup *setup)
 {
     ARENA(arena);
     BUFFER(text);
     struct json *settings = json_new(&arena, JSON_OBJECT);
-    json_add_uint(settings, "user", user);
+    json_add_uint(settings, "user", setup->user);
+    json_add_uint(settings, "dialler_user", setup->dialler_user);
+    json_add_bool(settings, "dial_from_host", setup->dial_from_host);
     struct json *sections = json_add_object(settings, "profile");
     json_add_copy(sections, "version", json_get(profile->resolved, "version"));
     json_add_copy(sections, "network", json_get(profile->resolved, "network"));
@@ -32,12 +33,21 @@ static int store_settings(const struct profile *profile, uid_t user)
     return fd_from_bytes("settings", text.data, text.size);
 }
 
-static int enter_dial_namespace(void *context)
+static bool needs_dialler(const struct profile *profile)
 {
-    const struct gateway_setup *setup = context;
-    if (setup->dial_namespace >= 0 && setns(setup->dial_namespace, CLONE_NEWNET) < 0)
+    return profile->network.allow_count > 0 || profile->network.inbound_count > 0 ||
+           profile->brokers.count > 0 || profile->job.ask;
+}
+
+/* Our end does not block. */
+static int open_pair(int *ret_ours, int *ret_theirs)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return negative_errno();
-    return 0;
+    *ret_ours = ends[0];
+    *ret_theirs = ends[1];
+    return fd_set_nonblocking(ends[0]);
 }
 
 static int spawn_with(struct supervisor *supervisor, const struct gateway_setup *setup, int *fds,
@@ -45,27 +55,29 @@ static int spawn_with(struct supervisor *supervisor, const struct gateway_setup 
 {
     ARENA(arena);
     const struct profile *profile = supervisor->reports.profile;
-    const char *name = profile->brokers.count > 0 ? GATEWAY_PROGRAM_WITH_BROKERS : GATEWAY_PROGRAM;
-    const char *program = program_find_helper(&arena, name);
-    if (!program)
-        return fail(err, -ENOPKG, "%s is not installed in " RUNMOAT_LIBEXECDIR, name);
+    const char *argv[] = {
+        FENCE_PROGRAM,
+        profile->brokers.count > 0 ? GATEWAY_PROGRAM_WITH_BROKERS : GATEWAY_PROGRAM,
+        needs_dialler(profile) ? DIALLER_PROGRAM : NULL,
+        NULL,
+    };
+    for (const char **word = argv; *word; word++) {
+        const char *name = *word;
+        *word = program_find_helper(&arena, name);
+        if (!*word)
+            return fail(err, -ENOPKG, "%s is not installed in " RUNMOAT_LIBEXECDIR, name);
+    }
 
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(err, "cannot start the gateway");
-    supervisor->control = ends[0];
-    fds[GATEWAY_FD_CONTROL] = ends[1];
-    fds[GATEWAY_FD_SETTINGS] = store_settings(profile, setup->user);
-    int r = SMALLER(fds[GATEWAY_FD_SETTINGS], fd_set_nonblocking(supervisor->control));
+    int r = fds[GATEWAY_FD_SETTINGS] = store_settings(profile, setup);
+    if (r >= 0)
+        r = open_pair(&supervisor->control, &fds[GATEWAY_FD_CONTROL]);
+    if (r >= 0 && needs_dialler(profile))
+        r = open_pair(&supervisor->dialler, &fds[FENCE_FD_MONITOR]);
     if (r < 0)
         return fail_code(err, r, "cannot start the gateway");
 
-    struct spawn spawn = { .argv = (const char *[]){ program, NULL },
-                           .fds = fds,
-                           .fd_count = GATEWAY_FD_COUNT,
-                           .prepare = enter_dial_namespace,
-                           .context = (void *)setup };
-    pid_t pid = process_spawn(&spawn, err);
+    pid_t pid = process_spawn(
+        &(struct spawn){ .argv = argv, .fds = fds, .fd_count = GATEWAY_FD_COUNT }, err);
     if (pid < 0)
         return pid;
     supervisor->pidfd = pidfd_open(pid, 0);
@@ -77,30 +89,38 @@ int supervisor_spawn(struct supervisor *supervisor, const struct gateway_setup *
 {
     int fds[GATEWAY_FD_COUNT];
     for (size_t i = 0; i < LENGTH(fds); i++)
-        fds[i] = i == GATEWAY_FD_HOST_ROUTES ? setup->host_routes : -1;
+        fds[i] = i == FENCE_FD_HOST_NAMESPACE ? setup->host_namespace : -1;
     int r = listeners_open(fds, err);
     if (r >= 0)
         r = spawn_with(supervisor, setup, fds, err);
     for (size_t i = 0; i < LENGTH(fds); i++)
-        if (i != GATEWAY_FD_HOST_ROUTES)
+        if (i != FENCE_FD_HOST_NAMESPACE)
             fd_close(&fds[i]);
     return r;
 }
 
-static int send_message(struct supervisor *supervisor, const char *type, const char *flag,
+/* With a NULL `text` there is only the type. */
+static int send_message(int socket, const char *type, const char *key, const char *text,
                         const struct fd_list *fds)
 {
     ARENA(arena);
     struct json *message = json_new(&arena, JSON_OBJECT);
     json_add_string(message, "type", type);
-    if (flag)
-        json_add_bool(message, flag, true);
-    return message_send(supervisor->control, message, fds);
+    json_add_string(message, key, text);
+    return message_send(socket, message, fds);
 }
 
-int supervisor_tell(struct supervisor *supervisor, const char *type, const char *flag)
+int supervisor_tell(struct supervisor *supervisor, const char *type)
 {
-    return send_message(supervisor, type, flag, NULL);
+    return send_message(supervisor->control, type, NULL, NULL, NULL);
+}
+
+void supervisor_answer(struct supervisor *supervisor, bool allow)
+{
+    const char *destination = supervisor->reports.question.text;
+    if (allow)
+        send_message(supervisor->dialler, "allowed", "destination", destination, NULL);
+    send_message(supervisor->control, "answer", "allow", allow ? destination : NULL, NULL);
 }
 
 static int take_message(struct supervisor *supervisor)
@@ -120,6 +140,7 @@ static void kill_gateway(struct supervisor *supervisor)
 {
     supervisor->source = sd_event_source_disable_unref(supervisor->source);
     fd_close(&supervisor->control);
+    fd_close(&supervisor->dialler);
     if (supervisor->pidfd >= 0)
         pidfd_send_signal(supervisor->pidfd, SIGKILL, NULL, 0);
 }
@@ -153,12 +174,16 @@ static int wait_until_ready(struct supervisor *supervisor, struct error *err)
 }
 
 int supervisor_start(struct supervisor *supervisor, sd_event *event, const struct fd_list *files,
-                     struct error *err)
+                     int resolv_conf, struct error *err)
 {
     int r = wait_until_ready(supervisor, err);
     if (r < 0)
         return r;
-    r = send_message(supervisor, "start", NULL, files);
+    if (supervisor->dialler >= 0)
+        r = send_message(supervisor->dialler, "start", NULL, NULL,
+                         &(struct fd_list){ { resolv_conf }, 1 });
+    if (r >= 0)
+        r = send_message(supervisor->control, "start", NULL, NULL, files);
     if (r >= 0)
         r = sd_event_add_io(event, &supervisor->source, supervisor->control, EPOLLIN, on_message,
                             supervisor);
@@ -171,7 +196,7 @@ static void take_last_messages(struct supervisor *supervisor, struct json *total
     struct reports *reports = &supervisor->reports;
     reports->totals = totals ? totals : json_new(&arena, JSON_OBJECT);
     reports->asking = false;
-    supervisor_tell(supervisor, "stop", NULL);
+    supervisor_tell(supervisor, "stop");
 
     uint64_t deadline = clock_boot_usec() + STOP_TIMEOUT_MS * USEC_PER_MS;
     for (uint64_t now; reports->totals && (now = clock_boot_usec()) < deadline;)

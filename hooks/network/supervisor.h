@@ -7,22 +7,25 @@
 struct supervisor {
     struct reports reports;
     int control, pidfd;
+    int dialler; /* its socket, or -1 if the profile lets nothing through */
     sd_event_source *source;
 };
 
 struct gateway_setup {
-    uid_t user;
-    int host_routes;    /* an rtnetlink socket in the host's namespace */
-    int dial_namespace; /* or -1 for the caller's */
+    uid_t user, dialler_user;
+    int host_namespace;
+    bool dial_from_host; /* rather than from the caller's namespace */
 };
 
 /* Opens its listeners in the caller's network namespace, and leaves it the only one to hold them.
  */
 MUST_CHECK int supervisor_spawn(struct supervisor *supervisor, const struct gateway_setup *setup,
                                 struct error *err);
-/* Waits until it is confined, and lets it serve. `files` is as enum start_fd says. */
+/* Waits until it is confined, and lets it serve. `files` is as enum start_fd says, and
+ * `resolv_conf` is for the dialler. */
 MUST_CHECK int supervisor_start(struct supervisor *supervisor, sd_event *event,
-                                const struct fd_list *files, struct error *err);
-/* `flag`, which may be NULL, is a member that is set to true. */
-int supervisor_tell(struct supervisor *supervisor, const char *type, const char *flag);
+                                const struct fd_list *files, int resolv_conf, struct error *err);
+int supervisor_tell(struct supervisor *supervisor, const char *type);
+/* Answers the open question. */
+void supervisor_answer(struct supervisor *supervisor, bool allow);
 void supervisor_stop(struct supervisor *supervisor, struct json *totals);

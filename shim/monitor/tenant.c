@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "shim/launcher/launcher.h"
+#include "shim/monitor/boot.h"
 #include "shim/record.h"
 #include "shim/stage.h"
 
@@ -31,12 +32,14 @@ int tenant_take(const struct request *request, struct network *network, struct e
     }
     if (r < 0)
         monitor_stop(monitor, REASON_ERROR, err->text);
-    return r < 0 ? r : tenant_watch(request, err);
+    request->peer->watching = r >= 0;
+    return r;
 }
 
 int tenant_watch(const struct request *request, UNUSED struct error *err)
 {
     request->peer->watching = true;
+    network_begin_call(((struct sandbox *)request->monitor)->network);
     return 0;
 }
 

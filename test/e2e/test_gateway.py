@@ -10,7 +10,8 @@ import pytest
 from lab import output, run, wait_for
 from lab.client import CUT_OR_REFUSED, Client
 from lab.internet import HOST, METADATA, OTHER, PRIVATE, PROXY_PORT, PUBLIC, RESOLVER
-from lab.sandbox import gateway_pids, notices, status_field
+from lab.leftovers import processes
+from lab.sandbox import gateway_pids, status_field
 
 WWW = "www.example.test"
 SERVE = "echo served >/tmp/index.html; for p in 80 81 90; do httpd -p $p -h /tmp; done; echo up"
@@ -19,6 +20,10 @@ newest = pytest.mark.docker("28")
 
 def allowing(*rules, **more):
     return {"network": {"allow": [f"{WWW}:7", f"{WWW}:80", *rules], **more}}
+
+
+def dialler_pids():
+    return [pid for pid, name in processes().items() if name == "runmoat-dialler"]
 
 
 def serving(docker, *flags, first="", **options):
@@ -33,12 +38,15 @@ def fetch(url):
 
 @newest
 @pytest.mark.guest
-def test_each_gateway_is_confined_under_a_user_of_its_own(docker):
-    for network in ("bridge", "host"):
-        docker.start(f"--network={network}", "bb", "sleep", "999")
-    pids = gateway_pids()
+def test_each_gateway_and_dialler_is_confined_under_a_user_of_its_own(docker):
+    docker.start("bb", "sleep", "999")
+    docker.start("--network=host", "bb", "sleep", "999", profile=allowing())
+    (dialler,) = dialler_pids()
+    pids = [*gateway_pids(), dialler]
+    hosts = os.readlink("/proc/self/ns/net")
+    assert [pid for pid in pids if os.readlink(f"/proc/{pid}/ns/net") == hosts] == [dialler]
     users = {int(status_field(pid, "Uid")) for pid in pids}
-    assert len(users) == 2 and min(users) >= 0x70000000
+    assert len(users) == 3 and min(users) >= 0x70000000
     for pid in pids:
         for field in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"):
             assert int(status_field(pid, field), 16) == 0
@@ -49,13 +57,14 @@ def test_each_gateway_is_confined_under_a_user_of_its_own(docker):
         assert "libssl" not in Path(f"/proc/{pid}/maps").read_text()
 
 
-def test_without_its_gateway_a_sandbox_has_no_network(docker, internet, audit):
+@pytest.mark.parametrize("find", [gateway_pids, dialler_pids])
+def test_without_its_gateway_or_dialler_a_sandbox_has_no_network(docker, internet, audit, find):
     container, address = serving(docker, profile=allowing(f"{PUBLIC}:80", inbound=[80]))
     outward = ["sh", "-c", f"wget -qO- http://{WWW}/; wget -qO- http://{PUBLIC}/"]
     assert container.exec(*outward).stdout == "hello\nhello\n"
     assert fetch(f"http://{address}/") == "served\n"
 
-    (pid,) = gateway_pids()
+    (pid,) = find()
     os.kill(pid, signal.SIGKILL)
     audit.wait("gateway_lost", id=container.id)
     assert container.exec("nc", PUBLIC, "80").stderr.endswith("Connection refused\n")
@@ -142,21 +151,6 @@ def test_replies_on_inbound_ports_count_as_sent(docker, audit):
     assert len(fetch(f"http://{address}/big")) == 700_000
     assert len(fetch(f"http://{address}/big")) < 400_000
     assert audit.wait("network_limit")["limit"] == "sent"
-
-
-@newest
-def test_a_flood_is_counted_rather_than_logged(docker, internet, audit):
-    with Client(docker, profile=allowing(limits={"audit_events": 10})) as client:
-        for port in range(1000, 1020):
-            client.flood(OTHER, port, 100)
-            client.lookup(WWW)  # Lets gVisor's own queue drain, so that it drops nothing.
-        assert client.get(METADATA) == "ConnectionRefusedError"
-    totals = audit.wait("end")["network"]
-    assert len(audit.events("connection")) + len(audit.events("lookup")) == 10
-    assert len(audit.events("metadata")) == 1
-    assert totals["denied"] == 2001
-    assert totals["unlogged"] == 2000 + totals["lookups"] - 10
-    assert len(notices(client.container.logs().stderr)) <= 6
 
 
 @newest

@@ -4,6 +4,8 @@ fuzz_targets = {
     'http': gateway_parsers,
     'package_gate': gateway_parsers,
     'packet': gateway_parsers,
+    'reports': gateway_parsers,
+    'dialler': gateway_parsers,
     'resolver_files': gateway_parsers,
     'tls_hello': gateway_parsers,
     'job': shim,

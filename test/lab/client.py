@@ -7,6 +7,7 @@ container for each of many small probes.
 import ast
 import socket
 import ssl
+import struct
 import subprocess
 import sys
 import time
@@ -94,6 +95,63 @@ def release():
     held.close()
 
 
+def abandon(host, port, count, request=b"x", pause=0.0, flood=False):
+    """Tries `count` times, 16 at once: sends, waits `pause` for an answer in vain, and closes."""
+    address = lookup(host)
+    for done in range(0, count, 16):
+        with ExitStack() as batch:
+            for _ in range(min(16, count - done)):
+                with suppress(OSError):
+                    connection = batch.enter_context(connect(address, port))
+                    connection.sendall(request)
+                    connection.settimeout(0.2)
+                    while flood:
+                        connection.send(bytes(1 << 20))
+            time.sleep(pause)
+
+
+def hello(server_name):
+    """A TLS client's first bytes."""
+    context, out = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
+    with suppress(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), out, server_hostname=server_name).do_handshake()
+    return out.read()
+
+
+waiting = []
+
+
+def begin(host, port, request, count=1, half_close=False):
+    """Sends on connections that it keeps open, for `finish`."""
+    for _ in range(count):
+        waiting.append(held.enter_context(connect(host, port)))
+        waiting[-1].sendall(request)
+        if half_close:
+            waiting[-1].shutdown(socket.SHUT_WR)
+
+
+def finish():
+    """All that comes back on the last of them."""
+    return read_all(waiting.pop())
+
+
+def reset():
+    with waiting.pop() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def look_up_many(pattern, count):
+    """Asks the gateway for so many names, with one query each."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as connection:
+        connection.settimeout(TIMEOUT)
+        connection.connect(("198.18.0.1", 53))
+        for number in range(count):
+            labels = pattern.format(number).encode().split(b".")
+            name = b"".join(bytes([len(label)]) + label for label in labels)
+            connection.send(struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + name + b"\0\0\1\0\1")
+            connection.recv(512)
+
+
 def download(host, port):
     """Returns the bytes that came, and the seconds from the first to the last."""
     with connect(host, port) as connection:
@@ -138,9 +196,9 @@ def attempt(function, args):
 class Client:
     """Each function above is a method. One that fails returns its error's name."""
 
-    def __init__(self, docker, *flags, **options):
+    def __init__(self, docker, *flags, image=("debian",), **options):
         with open(__file__) as source:
-            command = ["debian", "python3", "-uc", source.read()]
+            command = [*image, "python3", "-uc", source.read()]
         self.container = docker.create("-i", *flags, *command, **options)
         pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
         self.process = docker.popen(

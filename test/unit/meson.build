@@ -8,6 +8,7 @@ unit_tests = {
     'address': profiles,
     'broker': gateway_parsers,
     'egress': gateway_parsers,
+    'gateway_events': gateway_parsers,
     'gateway_reports': [hooks, with_corpus],
     'http': gateway_parsers,
     'wire': gateway_parsers,

@@ -51,12 +51,12 @@ TEST(reports_are_bounded_but_metadata_still_ends_the_sandbox)
 {
     ARENA(arena);
     begin(&arena, "network", "{'limits': {'audit_events': 3}, 'on_metadata': 'end'}");
-    for (int i = 0; i < 200; i++) {
+    for (int i = 0; i < 2 * RESERVED_EVENTS_MAX; i++) {
         say(&arena, "{'type': 'audit', 'event': 'lookup', 'fields': [1]}");
         say(&arena, arena_printf(&arena, "{'type': 'notice', 'text': '%5000s'}", ""));
         assert_true(heard.size <= REPORT_TEXT_MAX);
     }
-    assert_int_equal(calls, 3 + RESERVED_EVENTS_MAX + NOTICES_MAX);
+    assert_int_equal(calls, 2 * 3 + RESERVED_EVENTS_MAX + NOTICES_MAX);
     say(&arena, "{'type': 'audit', 'event': 'metadata'}");
     assert_contains(heard.data, "metadata service");
 }

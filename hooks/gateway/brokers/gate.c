@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -13,11 +14,13 @@
 #include "hooks/gateway/brokers/index_page.h"
 #include "hooks/gateway/brokers/mask.h"
 #include "hooks/gateway/brokers/requirements.h"
+#include "hooks/gateway/places.h"
 #include "hooks/gateway/report.h"
 #include "profiles/url_path.h"
 
 #define REQUIREMENTS_MAX (16 * MIB)
 #define PAGE_MAX (64 * MIB)
+#define HUNG (3 * USEC_PER_SEC)
 enum {
     LINKS_MAX = 512, /* for each project */
     COPY_SIZE = 128 * 1024
@@ -39,7 +42,9 @@ struct project {
 struct gate {
     struct pin *pins;
     struct project *projects;
-    struct turn turn; /* one page or file at a time is held in memory */
+    struct call *holder; /* one page or file at a time is held in memory */
+    uint64_t held_since;
+    struct waiters waiters;
 };
 
 static struct project *find_project(const struct gate *gate, const char *name)
@@ -283,6 +288,22 @@ static int serve_file(struct call *call, struct project *project, const char *fi
     return r < 0 ? r : spool_send(call, &spool);
 }
 
+/* A client that gave up on a mirror that hangs must not keep the others waiting. */
+static int take_turn(struct gate *gate, struct call *call)
+{
+    while (gate->holder) {
+        uint64_t now = clock_boot_usec();
+        if (now - LARGER(gate->held_since, gate->holder->outside.last_moved) >= HUNG)
+            place_give_way(gate->holder->inside);
+        int r = task_wait(&gate->waiters, now + USEC_PER_SEC);
+        if (r < 0 && r != -ETIMEDOUT)
+            return r;
+    }
+    gate->holder = call;
+    gate->held_since = clock_boot_usec();
+    return 0;
+}
+
 int gate_serve(struct call *call)
 {
     BUFFER(file);
@@ -303,10 +324,11 @@ int gate_serve(struct call *call)
                            "that package is not pinned (an operator can add it to the broker's "
                            "requirements)");
     call->rule = "requirements";
-    int r = turn_take(&gate->turn);
+    int r = take_turn(gate, call);
     if (r < 0)
         return fail_code(&call->err, r, "the file was not fetched");
     r = is_page ? serve_page(call, project) : serve_file(call, project, buffer_text(&file));
-    turn_release(&gate->turn);
+    gate->holder = NULL;
+    task_wake(&gate->waiters);
     return r;
 }

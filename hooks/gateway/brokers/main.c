@@ -106,6 +106,8 @@ static int handle(struct call *call, int r)
     }
     if (r == DENIED_BY_LIMIT && call->gateway->send_budget == 0)
         report_limit(call->gateway, LIMIT_SENT, &call->err);
+    if (r < 0 && !is_denial(r) && task_cancel_reason())
+        error_set(&call->err, "%s", task_cancel_reason());
     if (r < 0 && call->status == 0)
         call->status = is_denial(r) ? 403 : r == -ETIMEDOUT ? 504 : 502;
     report_call(call, r, began);

@@ -1,0 +1,20 @@
+/* How the fence, the gateway and the dialler start, and what the monitor gives them. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "profiles/profile.h"
+
+struct settings {
+    struct profile profile; /* only its network and brokers */
+    uid_t user, dialler_user;
+    bool dial_from_host;
+};
+
+/* False, with a message, if it was not the monitor that started this program. */
+MUST_CHECK bool settings_begin(void);
+/* Tells the monitor why there will be no gateway. */
+void settings_report_failure(const struct error *err);
+
+/* Closes GATEWAY_FD_SETTINGS. */
+MUST_CHECK int settings_read(struct arena *arena, struct settings *ret, struct error *err);
