@@ -50,6 +50,28 @@ def a_busy_day():
     ]
 
 
+def test_a_folded_event_counts_as_all_that_it_stands_for(log):
+    log.add(
+        denial("a.example:443"),
+        denial("a.example:443", count=40),
+        denial("a.example", "lookup", count=7),
+        denial("169.254.77.7:80", "metadata", count=5),
+        denial("203.0.113.9:53", protocol="udp", count=100),
+        line("broker", broker="pypi.broker", verdict="miss", count=3),
+    )
+    expected = {
+        DENIED: 141,
+        'lookups_total{verdict="denied"}': 7,
+        "metadata_attempts_total": 5,
+        'broker_calls_total{broker="pypi.broker",verdict="miss"}': 3,
+        "package_misses_total": 3,
+    }
+    assert expected.items() <= scrape(log).items()
+    assert "left out 105 attempts" in log("audit", "suggest").stderr
+    counts = re.findall(r" count=(\d+)", log("audit", "--denied").stdout)
+    assert counts == ["40", "7", "5", "100", "3"]
+
+
 def test_each_event_is_counted_once_and_promtool_agrees(log):
     log.add(*a_busy_day())
     for _ in range(2):

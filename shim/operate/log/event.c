@@ -141,6 +141,11 @@ uint64_t event_millionths(const struct event *event, const char *key)
     return parse_millionths(event_get(event, key) ?: "", &value) ? value : 0;
 }
 
+uint64_t event_times(const struct event *event)
+{
+    return event_count(event, "count") ?: 1;
+}
+
 bool event_is_denial(const struct event *event)
 {
     static const char *const kinds[] = { "refused", "metadata", "network_limit", NULL };

@@ -33,6 +33,9 @@ const char *event_get(const struct event *event, const char *key);
 uint64_t event_count(const struct event *event, const char *key);
 uint64_t event_millionths(const struct event *event, const char *key);
 
+/* How many attempts the event stands for: 1 unless repeats were folded into it. */
+uint64_t event_times(const struct event *event);
+
 /* Whether runmoat refused something: a bundle, a destination, a call or a package. */
 bool event_is_denial(const struct event *event);
 

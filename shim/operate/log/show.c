@@ -22,9 +22,9 @@ static const struct {
     { "end", KEYS("reason", "status", "wall_seconds", "cpu_seconds", "peak_memory", "detail") },
     { "exec_end", KEYS("exec", "reason", "status", "wall_seconds") },
     { "update", KEYS("limits.cpus", "limits.memory", "limits.processes") },
-    { "lookup", KEYS("verdict", "destination", "type", "rule", "reason") },
-    { "connection", KEYS("verdict", "destination", "source", "address", "protocol", "rule", "sent",
-                         "received", "reason") },
+    { "lookup", KEYS("verdict", "count", "destination", "type", "rule", "reason") },
+    { "connection", KEYS("verdict", "count", "destination", "source", "address", "protocol", "rule",
+                         "sent", "received", "reason") },
 };
 
 static bool is_plain(struct span text, const char *unwanted)

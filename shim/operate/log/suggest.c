@@ -81,7 +81,7 @@ void suggestions_add(struct suggestions *suggestions, const struct event *event)
     if (event->id[0] && text_is(event->id, suggestions->probe))
         return;
     if (text_is(event->kind, "metadata")) {
-        suggestions->hopeless++;
+        suggestions->hopeless += event_times(event);
         if (parse_destination(event, &to) && endpoint_has_name(&to))
             add_once(&suggestions->metadata, &to);
         return;
@@ -96,7 +96,7 @@ void suggestions_add(struct suggestions *suggestions, const struct event *event)
     if (parse_destination(event, &to) && could_be_allowed(event, &to))
         add_once(&suggestions->wanted, &to);
     else
-        suggestions->hopeless++;
+        suggestions->hopeless += event_times(event);
 }
 
 struct json *suggestions_finish(const struct suggestions *suggestions, struct buffer *notes)

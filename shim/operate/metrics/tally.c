@@ -152,8 +152,9 @@ static void count_exec(struct tally *tally, const struct event *event)
 static void count_broker(struct tally *tally, const struct event *event)
 {
     const char *verdict = event_get(event, "verdict");
-    series_add(&tally->series, BROKER_CALLS, event_get(event, "broker"), verdict, 1);
-    add(tally, PACKAGE_MISSES, NULL, text_is(verdict, "miss"));
+    series_add(&tally->series, BROKER_CALLS, event_get(event, "broker"), verdict,
+               event_times(event));
+    add(tally, PACKAGE_MISSES, NULL, text_is(verdict, "miss") ? event_times(event) : 0);
 }
 
 static void count_network_limit(struct tally *tally, const struct event *event)
@@ -192,7 +193,7 @@ void tally_event(struct tally *tally, const struct event *event)
         rules[i].count(tally, event);
     else if (i < LENGTH(rules))
         add(tally, rules[i].family, rules[i].label ? event_get(event, rules[i].label) : NULL,
-            rules[i].amount ? event_count(event, rules[i].amount) : 1);
+            rules[i].amount ? event_count(event, rules[i].amount) : event_times(event));
 }
 
 static void count_running(void *tally, const struct running_sandbox *sandbox)
