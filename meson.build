@@ -101,6 +101,9 @@ executable(
     'guest/probe/main.c',
     kwargs: in_any_image,
 )
+foreach name, source : {'runmoat-fence': fence_main, 'runmoat-dialler': dialler_main}
+    executable(name, source, dependencies: gateway, install: true, install_dir: libexecdir)
+endforeach
 executable(
     'runmoat-gateway',
     gateway_main,
