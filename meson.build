@@ -116,6 +116,13 @@ executable(
     install_dir: libexecdir,
 )
 executable(
+    'runmoat-keeper',
+    'jobs/keeper/main.c',
+    dependencies: job_keeper,
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
     'runmoat-collect',
     'jobs/collect/main.c',
     dependencies: [job_collect, confine],

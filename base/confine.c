@@ -4,13 +4,18 @@
 #include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/units.h"
 
 #define MEMORY_MAX (4 * GIB)
+/* Just above the gateways' range. */
+#define OWN_USER_BASE 0x78000000U
 
 enum {
     NOBODY = 65534
@@ -63,6 +68,75 @@ static int load_filter(const struct helper *helper, struct error *err)
         r = seccomp_load(filter);
     seccomp_release(filter);
     return r < 0 ? fail_code(err, r, "cannot load the seccomp filter") : 0;
+}
+
+/* The new root is an empty, read-only filesystem that is mounted nowhere, so it has no parent. */
+static int leave_files(struct error *err)
+{
+    CLOSED int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return fail_errno(err, "cannot make an empty root");
+    CLOSED int root = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOEXEC);
+    if (root < 0 || fchdir(root) < 0 || chroot(".") < 0)
+        return fail_errno(err, "cannot leave the host's files");
+    return 0;
+}
+
+static int become_user(uid_t user, struct error *err)
+{
+    int r = setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+    for (cap_value_t capability = 0; r == 0 && capability < cap_max_bits(); capability++)
+        r = cap_drop_bound(capability);
+    if (r < 0 || setgroups(0, NULL) < 0 || setresgid(user, user, user) < 0 ||
+        setresuid(user, user, user) < 0)
+        return fail_errno(err, "cannot become user %u", user);
+    cap_t none = cap_init();
+    bool failed = !none || cap_set_proc(none) < 0;
+    cap_free(none);
+    if (failed || setuid(0) == 0 || setgid(0) == 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+        return fail(err, -EPERM, "cannot give up root's capabilities");
+    return 0;
+}
+
+int confine_process(uid_t user, const char *const *syscalls, struct error *err)
+{
+    static const char *const basic_syscalls[] = {
+        "brk",
+        "clock_gettime",
+        "close",
+        "exit_group",
+        "futex",
+        "getrandom",
+        "madvise",
+        "mremap",
+        "munmap",
+        "read",
+        "restart_syscall",
+        "rt_sigreturn",
+        "write",
+        NULL,
+    };
+    int r = leave_files(err);
+    if (r >= 0)
+        r = become_user(user, err);
+    if (r < 0)
+        return r;
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    r = filter ? allow(filter, basic_syscalls) : -ENOMEM;
+    if (r >= 0)
+        r = allow(filter, syscalls);
+    if (r >= 0) /* memory, but no new code */
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1,
+                             SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
+    if (r >= 0)
+        r = seccomp_load(filter);
+    seccomp_release(filter);
+    return r < 0 ? fail_code(err, r, "cannot load the seccomp filter") : 0;
+}
+
+uid_t confine_own_user(void)
+{
+    return OWN_USER_BASE + (uid_t)getpid();
 }
 
 int helper_main(const struct helper *helper, int argc, char **argv)

@@ -1,5 +1,6 @@
 #include "base/message.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -98,6 +99,36 @@ int message_receive(struct arena *arena, int socket, struct json **ret, struct f
     }
     *ret = message;
     return 0;
+}
+
+void message_answer(int socket, int result, const struct error *err, const struct fd_list *fds)
+{
+    ARENA(arena);
+    struct json *answer = json_new(&arena, JSON_OBJECT);
+    if (result < 0) {
+        json_add_string(answer, "error", err->text);
+        json_add_int(answer, "code", -result);
+    }
+    message_send(socket, answer, fds);
+}
+
+int message_result(const struct json *answer, struct error *err)
+{
+    if (!json_get_string(answer, "error"))
+        return 0;
+    int r = -(int)LARGER(json_get_uint(answer, "code", EIO) % 4096, 1);
+    return fail(err, r, "%s", json_get_string(answer, "error"));
+}
+
+int message_await(int socket, const char *peer, int timeout_ms, struct fd_list *ret_fds,
+                  struct error *err)
+{
+    ARENA(arena);
+    struct json *answer;
+    if (fd_wait(socket, POLLIN, timeout_ms) == 0)
+        return fail(err, -ETIMEDOUT, "%s does not answer", peer);
+    int r = message_receive(&arena, socket, &answer, ret_fds);
+    return r < 0 ? fail(err, -EPIPE, "%s has ended", peer) : message_result(answer, err);
 }
 
 /* Names the socket through its directory's descriptor, which keeps the address short. */

@@ -24,6 +24,15 @@ int message_send(int socket, const struct json *message, const struct fd_list *f
 MUST_CHECK int message_receive(struct arena *arena, int socket, struct json **ret,
                                struct fd_list *ret_fds);
 
+/* Answers with {}, or for a negative `result`, with {"error", "code"}. `fds` may be NULL. */
+void message_answer(int socket, int result, const struct error *err, const struct fd_list *fds);
+/* The result that message_answer put into `answer`. */
+MUST_CHECK int message_result(const struct json *answer, struct error *err);
+/* Reads an answer and gives its result: -EPIPE if the peer has gone, and -ETIMEDOUT after
+ * `timeout_ms` (-1 waits for ever). `peer` names it in those two errors. */
+MUST_CHECK int message_await(int socket, const char *peer, int timeout_ms, struct fd_list *ret_fds,
+                             struct error *err);
+
 /* `path` may be longer than a socket address allows. `type` is as for socket(2). */
 MUST_CHECK int socket_listen(int directory, const char *path, int type);
 MUST_CHECK int socket_connect(int directory, const char *path, int type);

@@ -153,9 +153,27 @@ char *program_find(struct arena *arena, const char *name)
     return path ? path : find_in(arena, SYSTEM_PATH, name);
 }
 
+static char *find_beside_self(struct arena *arena, const char *name)
+{
+    struct stat program, directory, helper;
+    CLOSED int self = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+    const char *own_path = self < 0 ? NULL : file_real_path(arena, self);
+    if (!own_path || fstat(self, &program) < 0)
+        return NULL;
+    /* Once the program is replaced or removed, the kernel only adds " (deleted)" to its name. Its
+     * directory may then have gone too, and someone else may have made another there. */
+    const char *parent = path_parent(arena, own_path);
+    if (program.st_nlink == 0 && (lstat(parent, &directory) < 0 ||
+                                  (directory.st_uid != 0 && directory.st_uid != program.st_uid)))
+        return NULL;
+    char *path = path_from(arena, parent, name);
+    if (access(path, X_OK) < 0 || stat(path, &helper) < 0)
+        return NULL;
+    /* The link that selects a profile such as "keeper" has a helper's name. */
+    return helper.st_dev == program.st_dev && helper.st_ino == program.st_ino ? NULL : path;
+}
+
 char *program_find_helper(struct arena *arena, const char *name)
 {
-    FREED char *self = realpath("/proc/self/exe", NULL);
-    char *path = self ? path_from(arena, path_parent(arena, self), name) : NULL;
-    return path && access(path, X_OK) == 0 ? path : find_in(arena, RUNMOAT_LIBEXECDIR, name);
+    return find_beside_self(arena, name) ?: find_in(arena, RUNMOAT_LIBEXECDIR, name);
 }

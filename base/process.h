@@ -44,5 +44,6 @@ MUST_CHECK int process_run(const struct spawn *spawn, int timeout_ms, struct buf
 /* Looks in the absolute directories of $PATH, then in SYSTEM_PATH, since engines may give no PATH.
  * Returns NULL if it is in none. */
 char *program_find(struct arena *arena, const char *name);
-/* One of runmoat's own programs: beside the running one, else where it is installed. */
+/* One of runmoat's own programs: beside the running one, even if that has since been replaced, else
+ * where it is installed. */
 char *program_find_helper(struct arena *arena, const char *name);

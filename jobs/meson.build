@@ -1,6 +1,7 @@
-job_protocol_needs = [shim, libmd]
+job_protocol_needs = [cli, libmd]
 job_protocol_sources = files(
     'protocol/connection.c',
+    'protocol/offer.c',
     'protocol/order.c',
     'protocol/sockets.c',
     'protocol/wire.c',
@@ -28,7 +29,7 @@ job_keeper = declare_dependency(
     dependencies: job_keeper_needs,
 )
 
-job_client_needs = [job_protocol, job_keeper, cli]
+job_client_needs = [job_protocol, shim]
 job_client_sources = files(
     'client/capture.c',
     'client/client.c',

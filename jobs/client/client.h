@@ -42,9 +42,6 @@ void client_close(struct client *client);
  * follows, and opens the files that they name. */
 MUST_CHECK int client_parse(struct client *client, unsigned flags, bool in_session, char ***args,
                             struct error *err);
-/* A root as a pool and its callers compare it. Both may be NULL. */
-MUST_CHECK int client_name_root(struct arena *arena, const char **rootfs, const char **image,
-                                struct error *err);
 
 /* connect.c: has the order accepted, by its session, a pool or a keeper of our own. */
 MUST_CHECK int client_connect(struct client *client, struct error *err);

@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "jobs/client/client.h"
-#include "jobs/keeper/keeper.h"
+#include "jobs/protocol/offer.h"
 
 enum {
     STATUS_TIMEOUT_MS = 10000

@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "cli/options.h"
 #include "jobs/client/client.h"
-#include "jobs/keeper/image.h"
+#include "jobs/protocol/offer.h"
 #include "shim/state.h"
 
 #define SECRET_FILE_MAX (16 * KIB)
@@ -96,25 +96,6 @@ static int read_secrets(struct client *client, const struct json *given, struct 
     return 0;
 }
 
-static int make_real(struct arena *arena, const char *flag, const char **path, struct error *err)
-{
-    FREED char *real = realpath(*path, NULL);
-    if (!real)
-        return fail_errno(err, "cannot open --%s %s", flag, *path);
-    *path = arena_strdup(arena, real);
-    return 0;
-}
-
-int client_name_root(struct arena *arena, const char **rootfs, const char **image,
-                     struct error *err)
-{
-    if (*rootfs && *image)
-        return fail(err, USAGE_ERROR, "give --rootfs or --image, not both");
-    if (*rootfs)
-        return make_real(arena, "rootfs", rootfs, err);
-    return *image && image_is_archive(*image) ? make_real(arena, "image", image, err) : 0;
-}
-
 /* Before anything runs, so that a bad path loses no work. */
 static int open_places(struct client *client, struct error *err)
 {
@@ -161,7 +142,7 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
 
     r = read_limits(order, &words, err);
     if (r >= 0)
-        r = client_name_root(arena, &order->rootfs, &order->image, err);
+        r = offer_name_root(arena, &order->rootfs, &order->image, err);
     if (r >= 0)
         r = read_secrets(client, words.secrets, err);
     return r < 0 ? r : open_places(client, err);

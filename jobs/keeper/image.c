@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "jobs/keeper/helper.h"
+#include "jobs/protocol/offer.h"
 
 #define DRAFT IMAGE_CACHE "/draft"
 
@@ -29,12 +30,6 @@ struct image {
     const char *docker, *docker_id; /* NULL for an archive */
     int archive;
 };
-
-bool image_is_archive(const char *name)
-{
-    return name[0] == '/' || name[0] == '.' || text_ends_with(name, ".tar") ||
-           text_ends_with(name, ".tar.gz") || text_ends_with(name, ".tgz");
-}
 
 /* Hashing the content would cost each job as much as unpacking it. Any write changes the ctime. */
 static int identify_archive(struct image *image, const char *path, struct error *err)

@@ -5,9 +5,6 @@
 
 #define IMAGE_CACHE "/var/lib/runmoat/cache"
 
-/* Whether it names a file, rather than an image of the local Docker. */
-bool image_is_archive(const char *name);
-
 /* Also appends the image's variables to the array `env`. */
 MUST_CHECK int image_provide(struct arena *arena, const char *name, const struct job_policy *policy,
                              const char **ret_rootfs, struct json *env, struct error *err);

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -11,11 +9,9 @@
 #include "jobs/keeper/call.h"
 #include "jobs/keeper/session.h"
 #include "jobs/keeper/spec.h"
-#include "shim/control.h"
 #include "shim/record.h"
 
 enum {
-    LINK = 3,
     PATIENCE_SECONDS = 60
 };
 
@@ -57,14 +53,14 @@ static int park(struct job_sandbox *sandbox, const struct offer *offer, struct e
     int r = job_sandbox_prepare(sandbox, offer, NULL, err);
     if (r >= 0)
         r = job_sandbox_boot(sandbox, JOB_SANDBOX_JOB, 0, err);
-    control_answer(LINK, r, err, NULL);
+    message_answer(KEEPER_LINK, r, err, NULL);
     if (r < 0)
         return r;
-    struct pollfd waits[] = { { LINK, POLLIN }, { sandbox->monitor.link, POLLIN } };
+    struct pollfd waits[] = { { KEEPER_LINK, POLLIN }, { sandbox->monitor.link, POLLIN } };
     TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1));
     if (waits[0].revents)
         return 0;
-    shutdown(LINK, SHUT_RDWR); /* or the pool could send us a job while we clear up */
+    shutdown(KEEPER_LINK, SHUT_RDWR); /* or the pool could send us a job while we clear up */
     return -ESRCH;
 }
 
@@ -74,11 +70,17 @@ static int serve(struct job_sandbox *sandbox, const struct offer *offer, struct 
     enum order_kind kind = caller->order.kind;
     if (kind != ORDER_JOB && kind != ORDER_SESSION)
         return fail(err, -EPROTO, "that request is for a session");
+    /* A pool's queue has looked at the order too, but it is not trusted. */
+    int r = order_check_offered(&caller->order, offer_describe(sandbox->arena, offer), err);
+    if (r < 0)
+        return r;
+    if (sandbox->pooled && !order_fits_parked(&caller->order))
+        return fail(err, -EPROTO, "that request needs a sandbox that is booted for it");
     if (caller->order.ask && (!offer->profile->job.ask || kind != ORDER_JOB))
         return fail(err, -EPERM,
                     "the profile %s does not permit --ask (an operator can set job.ask)",
                     offer->profile->name);
-    int r = sandbox->pooled ? 0 : job_sandbox_prepare(sandbox, offer, caller, err);
+    r = sandbox->pooled ? 0 : job_sandbox_prepare(sandbox, offer, caller, err);
     if (r < 0)
         return r;
     return kind == ORDER_JOB ? run_job(sandbox, caller, err)
@@ -92,67 +94,29 @@ static void await_order(struct job_sandbox *sandbox, const struct offer *offer, 
     struct json *message;
     struct caller caller;
     struct error err;
-    if (from_pool && (message_receive(arena, LINK, &message, &fds) < 0 || fds.count == 0))
+    if (from_pool && (message_receive(arena, KEEPER_LINK, &message, &fds) < 0 || fds.count == 0))
         return;
-    int socket = from_pool ? fds.fds[0] : LINK;
+    int socket = from_pool ? fds.fds[0] : KEEPER_LINK;
     if (message_receive(arena, socket, &message, &fds) < 0)
         return;
     int r = caller_open(arena, socket, message, &caller, &err);
     if (r >= 0) {
         sandbox->owner = caller.uid;
         caller.workdir = fds.count > 0 ? fds.fds[0] : -1;
-        r = serve(sandbox, offer, &caller, from_pool ? LINK : -1, &err);
+        r = serve(sandbox, offer, &caller, from_pool ? KEEPER_LINK : -1, &err);
     }
     if (r < 0 && !(sandbox->state.ledger && sandbox->state.ledger->started))
         record_refused_caller(offer->call->audit_log, sandbox->id, offer->profile->name,
                               sandbox->owner, &err);
     if (r < 0)
-        control_answer(socket, r, &err, NULL);
+        message_answer(socket, r, &err, NULL);
 }
 
-/* Ctrl-C is for the client, and whoever reads the client's output must not wait for us. */
-static bool detach(int link)
-{
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    signal(SIGCHLD, SIG_DFL);
-    signal(SIGPIPE, SIG_IGN);
-    if (setsid() < 0 || chdir("/") < 0 || (link != LINK && dup3(link, LINK, O_CLOEXEC) < 0))
-        return false;
-    close_range(0, LINK - 1, 0);
-    close_range(LINK + 1, ~0U, 0);
-    return fd_fill_stdio();
-}
-
-static void keep(const struct offer *offer, enum keeper_mode mode)
+void keeper_run(const struct offer *offer, enum keeper_mode mode)
 {
     struct job_sandbox sandbox = job_sandbox_new(offer->call);
     struct error err;
     if (mode != KEEPER_PARKED || park(&sandbox, offer, &err) == 0)
         await_order(&sandbox, offer, mode != KEEPER_PRIVATE);
     job_sandbox_destroy(&sandbox);
-}
-
-int keeper_start(const struct offer *offer, enum keeper_mode mode, struct error *err)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(err, "cannot start a sandbox's keeper");
-    CLOSED int ours = ends[0];
-    CLOSED int theirs = ends[1];
-    /* The keeper leaves the working directory. */
-    struct invocation call = *offer->call;
-    FREED char *runsc = call.runsc ? realpath(call.runsc, NULL) : NULL;
-    call.runsc = runsc ?: call.runsc;
-    struct offer own = *offer;
-    own.call = &call;
-
-    fflush(NULL);
-    pid_t pid = fork();
-    if (pid != 0)
-        return pid < 0 ? fail_errno(err, "cannot start a sandbox's keeper") : fd_take(&ours);
-    if (detach(theirs))
-        keep(&own, mode);
-    _exit(0);
 }

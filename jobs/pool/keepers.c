@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/message.h"
 #include "jobs/protocol/connection.h"
-#include "shim/control.h"
 
 /* A boot takes both cores of a small host, so a quick job gets to finish first. */
 #define REFILL_DELAY_USEC (50 * USEC_PER_MS)
@@ -64,15 +64,21 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     struct slot *slot = context;
     struct keepers *keepers = slot->keepers;
     struct error err;
-    if (slot->state != SLOT_BOOTING) {
-        drop(slot);
-    } else if (control_await(fd, NULL, &err) == 0) {
+    int r = message_await(fd, "a sandbox's keeper", 0, NULL, &err);
+    if (slot->state == SLOT_BOOTING && r == 0) {
         set_state(slot, SLOT_READY);
         keepers->backoff = 0;
-    } else {
+    } else if (slot->state != SLOT_BOOTING && (r == 0 || r == -EPIPE)) {
         drop(slot);
-        note_failure(keepers, &err);
-        return 0;
+    } else {
+        if (slot->state == SLOT_BUSY) /* it could not use the offer */
+            message_answer(slot->connection, r, &err, NULL);
+        bool was_busy = slot->state == SLOT_BUSY;
+        drop(slot);
+        if (!was_busy) {
+            note_failure(keepers, &err);
+            return 0;
+        }
     }
     refill_after(keepers, keepers->backoff);
     keepers->changed(keepers->context, NULL);

@@ -3,7 +3,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "jobs/keeper/keeper.h"
+#include "jobs/protocol/offer.h"
 
 enum slot_state {
     SLOT_BOOTING,

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "jobs/client/client.h"
+#include "jobs/protocol/offer.h"
 #include "shim/state.h"
 #include "shim/verbs/verbs.h"
 
@@ -81,6 +82,6 @@ int verb_pool(const struct invocation *call, char **args, struct error *err)
     if (r >= 0)
         r = find_group(group, &settings.group, err);
     if (r >= 0)
-        r = client_name_root(call->arena, &settings.rootfs, &settings.image, err);
+        r = offer_name_root(call->arena, &settings.rootfs, &settings.image, err);
     return r < 0 ? r : pool_run(call, &settings, err);
 }

@@ -13,7 +13,9 @@
 #include "base/text.h"
 #include "jobs/pool/keepers.h"
 #include "jobs/pool/queue.h"
+#include "jobs/protocol/order.h"
 #include "jobs/protocol/sockets.h"
+#include "jobs/protocol/wire.h"
 
 struct pool {
     const struct pool_settings *settings;
@@ -99,7 +101,7 @@ static int screen(void *context, struct arrival *arrival, const struct json *mes
         message_send(arrival->socket, status, NULL);
         return 0;
     }
-    arrival->may_park = order.kind == ORDER_JOB && !order.workdir;
+    arrival->may_park = order_fits_parked(&order);
     r = order_check_offered(&order, status, err);
     return r < 0 ? r : 1;
 }
@@ -193,7 +195,7 @@ int pool_run(const struct invocation *call, const struct pool_settings *settings
     struct pool pool = {
         settings,
         call,
-        { { call, NULL, settings->rootfs, settings->image },
+        { { call, NULL, settings->rootfs, settings->image, settings->name },
           settings->size,
           .context = &pool,
           .changed = on_keepers_changed },

@@ -3,9 +3,9 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "base/message.h"
 #include "base/units.h"
 #include "jobs/protocol/connection.h"
-#include "shim/control.h"
 
 #define ORDER_TIMEOUT_USEC (30 * USEC_PER_SEC)
 
@@ -25,7 +25,7 @@ static void dismiss(struct arrival *arrival, int result, const struct error *err
     sd_event_source_set_enabled(queue->listener, SD_EVENT_ON);
 
     if (result < 0)
-        control_answer(arrival->socket, result, err, NULL);
+        message_answer(arrival->socket, result, err, NULL);
     sd_event_source_disable_unref(arrival->source);
     sd_event_source_disable_unref(arrival->timeout);
     connection_close(&arrival->socket);

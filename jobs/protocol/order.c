@@ -96,6 +96,11 @@ int order_read(struct arena *arena, const struct json *message, struct order *re
     return 0;
 }
 
+bool order_fits_parked(const struct order *order)
+{
+    return order->kind == ORDER_JOB && !order->workdir;
+}
+
 static bool is_same(const char *one, const char *other)
 {
     return one == other || text_is(one, other);

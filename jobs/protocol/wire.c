@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include "base/fd.h"
-#include "shim/control.h"
 
 static int fail_link(int code, struct error *err)
 {
@@ -48,7 +47,7 @@ int wire_receive(struct arena *arena, int socket, struct json **ret, struct fd_l
     int r = message_receive(arena, socket, ret, ret_fds);
     if (r < 0)
         return fail_link(r, err);
-    return control_result(*ret, err);
+    return message_result(*ret, err);
 }
 
 int wire_send_bytes(int socket, struct span bytes, struct error *err)

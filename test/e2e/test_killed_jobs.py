@@ -9,7 +9,7 @@ from subprocess import PIPE
 import pytest
 
 from lab import BUILD, BUSYBOX_ROOT, RUNMOAT, images, output, run, wait_for
-from lab.jobs import ALICE, BUSYBOX, Caller, Pool
+from lab.jobs import ALICE, BUSYBOX, Caller, Pool, programs
 from lab.kills import (
     INSIDE,
     KNOCK,
@@ -113,8 +113,12 @@ KEEPER_STEPS = "setsid renameat alarm wait4 rmdir unlinkat"
 
 @pytest.mark.parametrize("call", sample(KEEPER_STEPS.split(), ["renameat"]))
 def test_killing_a_jobs_keeper_at_each_of_its_steps(aftermath, tmp_path, job, call):
+    keeper = BUILD / "runmoat-keeper"
+    for helper in set(programs()) - {keeper}:  # The trap runs a copy, which looks beside itself.
+        (tmp_path / helper.name).symlink_to(helper)
     for trap in each_trap(tmp_path, call):
-        status = run(*trap.with_forks, RUNMOAT, *job).returncode
+        with trap.set_in(keeper):
+            status = root(*job).returncode
         assert status in ((FAILED, TIMEOUT) if trap.sprang() else (TIMEOUT,))
         aftermath.check()
 

@@ -9,7 +9,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from lab import BUSYBOX_ROOT, RUNMOAT, output, run
+from lab import BUILD, BUSYBOX_ROOT, RUNMOAT, output, run
 from lab.leftovers import processes
 from lab.process import Daemon
 
@@ -31,6 +31,10 @@ def public_program():
     directory = Path(tempfile.mkdtemp(dir="/var/tmp"))
     directory.chmod(0o755)
     return shutil.copy(RUNMOAT, directory)
+
+
+def programs():
+    return [path for path in BUILD.glob("runmoat*") if path.is_file()]
 
 
 def home(parent, user):
@@ -89,11 +93,11 @@ def paths(result):
 class Pool:
     """Runs for the length of a `with` block, which it enters full."""
 
-    def __init__(self, *flags, size=1, profile="default", root=(BUSYBOX,)):
+    def __init__(self, *flags, size=1, profile="default", root=(BUSYBOX,), program=RUNMOAT):
         group()
         self.profile, self.size = profile, size
         self.socket = Path(f"/run/runmoat/pools/{profile}.sock")
-        self.argv = [RUNMOAT, "--profile", profile, "pool", f"--size={size}", *root, *flags]
+        self.argv = [program, "--profile", profile, "pool", f"--size={size}", *root, *flags]
 
     def status(self):
         pools = Caller().json("pool", "--status")["pools"]
