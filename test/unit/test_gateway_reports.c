@@ -1,6 +1,7 @@
 /* The monitor's side of the gateway: what it takes from it, and what it gives it. */
 #include "test/unit/network_profile.h"
 
+#include "base/clock.h"
 #include "hooks/network/control.h"
 #include "hooks/network/reports.h"
 
@@ -51,12 +52,17 @@ TEST(reports_are_bounded_but_metadata_still_ends_the_sandbox)
 {
     ARENA(arena);
     begin(&arena, "network", "{'limits': {'audit_events': 3}, 'on_metadata': 'end'}");
-    for (int i = 0; i < 2 * RESERVED_EVENTS_MAX; i++) {
-        say(&arena, "{'type': 'audit', 'event': 'lookup', 'fields': [1]}");
+    for (int i = 0; i < 2 * NOTICES_MAX; i++) {
         say(&arena, arena_printf(&arena, "{'type': 'notice', 'text': '%5000s'}", ""));
         assert_true(heard.size <= REPORT_TEXT_MAX);
     }
-    assert_int_equal(calls, 2 * 3 + RESERVED_EVENTS_MAX + NOTICES_MAX);
+    assert_int_equal(calls, NOTICES_MAX);
+
+    const uint64_t size = 2 * 3 + RESERVED_EVENTS_MAX, began = clock_boot_usec();
+    for (uint64_t i = 0; i < 2 * size; i++)
+        say(&arena, "{'type': 'audit', 'event': 'lookup', 'fields': [1]}");
+    uint64_t refilled = (clock_boot_usec() - began) / (3600 * USEC_PER_SEC / size);
+    assert_in_range(calls - NOTICES_MAX, size, size + refilled);
     say(&arena, "{'type': 'audit', 'event': 'metadata'}");
     assert_contains(heard.data, "metadata service");
 }
