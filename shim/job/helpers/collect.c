@@ -1,6 +1,7 @@
 #include "shim/job/helpers/collect.h"
 
 #include <dirent.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -19,7 +20,8 @@ struct walk {
     int socket;
     uint64_t file_size, total_size, files_max, depth;
     const char *const *types, *const *wanted;
-    uint64_t entries, files, bytes, bytes_read, listed, unlisted;
+    uint64_t entries, files, bytes, bytes_read, listed, unlisted, unreadable;
+    int read_error; /* the first */
     struct error *err;
 };
 
@@ -42,6 +44,18 @@ static int skip(struct walk *walk, const char *path, const char *reason, const c
     json_add_string(message, "skipped", reason);
     json_add_string(message, "type", type);
     return wire_send(walk->socket, message, NULL, walk->err);
+}
+
+/* `code` is why the entry could not be read. A session's workload can cause only some of them. */
+static int skip_failed(struct walk *walk, const char *path, int code)
+{
+    static const int changes[] = { ENOENT, ENOTDIR, ELOOP, ENXIO, EFBIG, ESTALE, EAGAIN };
+    for (size_t i = 0; i < LENGTH(changes); i++)
+        if (code == -changes[i])
+            return skip(walk, path, "changed", NULL);
+    if (walk->unreadable++ == 0)
+        walk->read_error = code;
+    return skip(walk, path, "unreadable", NULL);
 }
 
 static const char *find_excess(const struct walk *walk, uint64_t size)
@@ -67,9 +81,13 @@ static int visit_file(struct walk *walk, int parent, const char *name, const cha
     walk->bytes_read += size;
     struct stat status;
     CLOSED int file = file_open(parent, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, NO_ESCAPE);
-    if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode) ||
-        fd_read_all(file, size, &content) < 0)
+    if (file < 0 || fstat(file, &status) < 0)
+        return skip_failed(walk, path, file < 0 ? file : negative_errno());
+    if (!S_ISREG(status.st_mode))
         return skip(walk, path, "changed", NULL);
+    int r = fd_read_all(file, size, &content);
+    if (r < 0)
+        return skip_failed(walk, path, r);
     struct span bytes = span_of(buffer_text(&content), content.size);
     const char *type = file_type_of(name, bytes);
     if (!text_in(type, walk->types))
@@ -81,7 +99,7 @@ static int visit_file(struct walk *walk, int parent, const char *name, const cha
     json_add_string(message, "path", path + 1);
     json_add_uint(message, "size", bytes.size);
     json_add_string(message, "type", type);
-    int r = wire_send(walk->socket, message, NULL, walk->err);
+    r = wire_send(walk->socket, message, NULL, walk->err);
     return r < 0 ? r : wire_send_bytes(walk->socket, bytes, walk->err);
 }
 
@@ -106,7 +124,7 @@ static int visit(struct walk *walk, int parent, const char *name, const char *pa
     if (!file_name_is_plain(span_of_text(name)))
         return skip(walk, path, "name", NULL);
     if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return skip(walk, path, "changed", NULL);
+        return skip_failed(walk, path, negative_errno());
     if (S_ISREG(status.st_mode))
         return visit_file(walk, parent, name, path, (uint64_t)status.st_size);
     if (S_ISDIR(status.st_mode) && depth == walk->depth)
@@ -122,11 +140,12 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+/* If the listing breaks off, `ret_code` says why. */
 static const char **read_names(struct walk *walk, struct arena *arena, DIR *directory,
-                               const char *path)
+                               const char *path, int *ret_code)
 {
     struct json *names = json_new(arena, JSON_ARRAY);
-    for (const struct dirent *entry; (entry = readdir(directory));) {
+    for (const struct dirent *entry; errno = 0, (entry = readdir(directory));) {
         ARENA(step);
         if (text_is(entry->d_name, ".") || text_is(entry->d_name, "..") ||
             !is_wanted(walk, path_clean(&step, path_from(&step, path, entry->d_name))))
@@ -136,6 +155,7 @@ static const char **read_names(struct walk *walk, struct arena *arena, DIR *dire
         else
             walk->unlisted++;
     }
+    *ret_code = -errno;
     const char **sorted = json_as_strings(arena, names);
     qsort((void *)sorted, names->count, sizeof(*sorted), compare_names);
     return sorted;
@@ -148,12 +168,14 @@ static int visit_directory(struct walk *walk, int parent, const char *name, cons
     int fd = file_open(parent, name, O_RDONLY | O_DIRECTORY, 0, NO_ESCAPE);
     DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory) {
+        int code = fd < 0 ? fd : negative_errno();
         fd_close(&fd);
-        return skip(walk, path, "changed", NULL);
+        return skip_failed(walk, path, code);
     }
-    int r = 0;
-    for (const char **child = read_names(walk, &arena, directory, path); r >= 0 && *child;
-         child++) {
+    int code;
+    const char **child = read_names(walk, &arena, directory, path, &code);
+    int r = code < 0 ? skip_failed(walk, path, code) : 0;
+    for (; r >= 0 && *child; child++) {
         ARENA(step);
         r = visit(walk, fd, *child, path_clean(&step, path_from(&step, path, *child)), depth);
     }
@@ -191,5 +213,10 @@ int collect(int directory, int socket, const struct json *policy, struct json *t
     json_add_uint(totals, "skipped", walk.listed + walk.unlisted);
     struct json *message = json_new(arena, JSON_OBJECT);
     json_add_uint(message, "unlisted", walk.unlisted);
-    return r < 0 ? r : wire_send(socket, message, NULL, err);
+    if (r >= 0)
+        r = wire_send(socket, message, NULL, err);
+    if (r >= 0 && walk.unreadable > 0)
+        return fail_code(err, walk.read_error, "cannot read %" PRIu64 " of the results",
+                         walk.unreadable);
+    return r;
 }

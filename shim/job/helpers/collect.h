@@ -9,6 +9,7 @@ enum {
 };
 
 /* `policy` has the profile's caps and types, and the paths that are "wanted". The messages are
- * those of shim/job/wire.h. Adds "files", "bytes" and "skipped" to `totals`. */
+ * those of shim/job/wire.h. Adds "files", "bytes" and "skipped" to `totals`. If an entry cannot be
+ * read, it sends the others and then fails. */
 MUST_CHECK int collect(int directory, int socket, const struct json *policy, struct json *totals,
                        struct error *err);
