@@ -1,4 +1,5 @@
 hooks_sources = files(
+    'ballast.c',
     'cgroup/cgroup.c',
     'cgroup/files.c',
     'cgroup/limits.c',
@@ -18,6 +19,7 @@ hooks_sources = files(
     'network/resolver_files.c',
     'network/secrets.c',
     'network/supervisor.c',
+    'reserve.c',
     'rootfs.c',
     'scratch.c',
     'sized.c',

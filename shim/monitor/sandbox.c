@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "hooks/reserve.h"
 #include "shim/container/container.h"
 #include "shim/control.h"
 #include "shim/monitor/boot.h"
@@ -108,6 +109,14 @@ static int on_status_left(UNUSED sd_event_source *source,
     return 0;
 }
 
+static int on_scratch_failed(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                             void *context)
+{
+    server_broadcast(&((struct sandbox *)context)->server, RESERVE_FAILURE);
+    monitor_stop(context, REASON_ERROR, RESERVE_FAILURE);
+    return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+}
+
 /* A workload can run out of memory, or on a busy host of time, before `runsc start` has returned.
  * That kills runsc, but it is the workload's end and not a failure to start. */
 static bool hit_a_limit(const struct monitor *monitor)
@@ -122,6 +131,10 @@ static int start(struct sandbox *sandbox, struct error *err)
     const struct plan *plan = sandbox->plan;
     sandbox->reporter = (struct network_reporter){ sandbox, report_audit, report_notice, report_end,
                                                    report_question };
+    if (reserve_failure_event() >= 0 &&
+        sd_event_add_io(monitor->event, NULL, reserve_failure_event(), EPOLLIN, on_scratch_failed,
+                        sandbox) < 0)
+        return fail(err, -ENOMEM, "cannot watch scratch");
     int r = stage_write_names(monitor->state->id, plan, monitor->profile, err);
     if (r == 0)
         r = network_start(sandbox->network, monitor->event, plan->resolv_source, plan->hosts_source,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/units.h"
+#include "hooks/reserve.h"
 #include "shim/record.h"
 
 static void record_limit(const struct monitor *monitor, const char *limit, const char *value)
@@ -57,6 +58,10 @@ int verdict_reach(struct monitor *monitor, int status)
 {
     ARENA(arena);
     uint32_t none = REASON_NONE;
+    if (*monitor->reason == REASON_NONE && reserve_disk_failed()) {
+        *monitor->reason = REASON_ERROR;
+        monitor->why = RESERVE_FAILURE;
+    }
     bool own_cause = *monitor->reason != REASON_NONE;
     if (!own_cause)
         atomic_compare_exchange_strong(monitor->reason, &none, sandbox_fate(monitor, status));
