@@ -227,8 +227,9 @@ static const char *restrict_path(struct rewrite *rw, const char *shown, bool mas
     else
         make_read_only(rw, path);
     pin_parents(rw, path);
-    /* The kernel lets a process of another mount namespace do that, and gVisor's kernel is one. */
-    if (movable)
+    rw->plan.through_gofer |= movable;
+    /* A pod's sandbox is running already. */
+    if (movable && rw->plan.role == ROLE_MEMBER)
         note(rw, ASKED, shown, NULL,
              "protected only the content of %s: in a writable host mount it can still be renamed "
              "or removed",

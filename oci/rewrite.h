@@ -148,6 +148,9 @@ struct plan {
     bool writable_root;
     struct planned_mount *mounts; /* parents before children */
     size_t mount_count;
+    /* gVisor must leave file operations to its gofer, which is slower. Only in the gofer's mount
+     * namespace does the host refuse to rename or remove an inner mount. */
+    bool through_gofer;
 
     const char *const *command; /* without the launcher, and with secrets masked: for the record */
     const char *cwd;

@@ -61,6 +61,7 @@ static int launch_runsc(struct sandbox *sandbox, struct error *err)
         if (sandbox->console < 0)
             return fail_code(err, sandbox->console, "cannot make a console socket");
     }
+    monitor->runsc.through_gofer = sandbox->plan->through_gofer;
     monitor->runsc.entered = &state->cgroup;
     return runsc_create(&monitor->runsc, stage_path(state->arena, state->id, ""),
                         monitor->relay.guest, monitor->relay.terminal ? CONSOLE_SOCKET : NULL,
@@ -72,7 +73,7 @@ static int copy_root(const struct state *state, struct fd_list *ret, struct erro
 {
     CLOSED int root =
         file_open(AT_FDCWD, stage_path(state->arena, state->id, "rootfs"), O_PATH, 0, 0);
-    int copy = root < 0 ? root : mount_copy(root);
+    int copy = root < 0 ? root : mount_copy_tree(root);
     if (copy < 0)
         return fail_code(err, copy, "cannot copy the container's root");
     *ret = (struct fd_list){ { copy }, 1 };

@@ -20,6 +20,7 @@
 #define CRASH_FILE STAGE_DIRECTORY "/crash.log"
 
 enum {
+    KNOWS_DIRECTFS = 20230501,
     KNOWS_NEW_SYSCTLS = 20240807,
     REGISTERS_BARRIER_LAZILY = 20260721,
     SIGNAL_MAX = 31,
@@ -84,6 +85,8 @@ static const char **make_argv(struct arena *arena, const struct runsc *runsc,
     };
     for (size_t i = 0; i < LENGTH(always); i++)
         json_add_string(argv, NULL, always[i]);
+    if (runsc->through_gofer && runsc->release >= KNOWS_DIRECTFS)
+        json_add_string(argv, NULL, "--directfs=false");
     for (const char *const *word = command->words; *word; word++)
         json_add_string(argv, NULL, *word);
     json_add_printf(argv, NULL, "%s%s", runsc->member ? "member-" : RUNSC_SANDBOX_ID,

@@ -56,7 +56,8 @@ def restricted(bundle, tmp_path):
     return make
 
 
-def everywhere(*templates, tops=("/srv", "/workspace", "/host")):
+def everywhere(*templates):
+    tops = ("/srv", "/workspace", "/host")
     return [template.replace("@", top) for top in tops for template in templates]
 
 
@@ -78,8 +79,7 @@ def test_a_mask_hides_files_and_directories_wherever_they_are(restricted, flags)
     paths = everywhere("@/a/b/file", "@/link", "@/link", "@/directory", "@/a/b/file/x")
     paths += ["/absent/x", "/proc/version", "/proc/sys", "/sys/devices"]
     result = restricted(script, masked=paths, flags=flags).run()
-    assert result.stdout == "touch /host/a/b/new\n"
-    assert all("only the content of /host/" in line for line in result.stderr.splitlines())
+    assert (result.stdout, result.stderr) == ("touch /host/a/b/new\n", "")
 
 
 @RUNSCS
@@ -88,19 +88,22 @@ def test_a_read_only_path_cannot_be_written_or_replaced(restricted, flags):
         "fill 1 @/a/b/file", "fill 1 @/a/b/other", "touch @/directory/new", "rm @/directory/file"
     )
     moves = ("mv @/directory @/moved", "rm @/a/b/file", "mv @/a/b @/a/moved", "mv @/a @/moved-too")
-    changes += everywhere(*moves, tops=("/srv", "/workspace"))
+    changes += everywhere(*moves)
     kept = everywhere("grep hidden @/a/b/file", "touch @/a/b/new")
     # Across mounts, the real one would copy.
     script = "mv() { perl -e 'rename shift, shift or die' $@; }\n" + probe(*changes, *kept)
     options = {"flags": flags, "root": DEBIAN_ROOT}
-    assert restricted(script, **options).run().stdout.splitlines() == [*changes, kept[-1]]
+    assert restricted(script, **options).run().stdout.splitlines() == changes
 
     paths = everywhere("@/a/b/file", "@/link", "@/directory")
     result = restricted(script, read_only=paths, **options).run()
-    assert result.stdout.splitlines() == kept
-    assert ["only the content of /host/" in line for line in result.stderr.splitlines()] == [
-        True
-    ] * 3
+    assert (result.stdout.splitlines(), result.stderr) == (kept, "")
+
+
+def test_an_exec_cannot_remove_a_masked_file_of_the_hosts(restricted, tmp_path):
+    box = restricted("sleep 1000", masked=["/host/a/b/file"]).start()
+    box("exec", box.id, "rm", "/host/a/b/file", "/host/a/b/other")
+    assert [path.name for path in (tmp_path / "host/a/b").iterdir()] == ["file"]
 
 
 def test_a_mask_in_a_read_only_host_mount_passes_strict(restricted, tmp_path):
@@ -202,6 +205,28 @@ def test_sized_directories_stay_within_scratchs_limits(docker, scratch):
     *sizes, files = map(int, result.stdout.split())
     assert sizes[:2] == [8 * MIB, 2 * MIB] and min(sizes) > MIB
     assert 18 * MIB < sum(sizes) <= 20 * MIB and 250 < files <= 400
+
+
+def check_cp_reaches_a_sized_tmpfs(engine, tmp_path):
+    (tmp_path / "in").write_text("copied")
+    (tmp_path / "big").write_bytes(b"x" * 2 * MIB)
+    running = engine.start("--tmpfs=/a:size=1m", "bb", "sleep", "1000")
+    engine("cp", tmp_path / "in", f"{running}:/a", check=True)
+    running.sh("cat /a/in >/a/out")
+    engine("cp", f"{running}:/a/out", tmp_path, check=True)
+    assert (tmp_path / "out").read_text() == "copied"
+    engine("cp", tmp_path / "big", f"{running}:/tmp", check=True)
+    assert engine("cp", tmp_path / "big", f"{running}:/a").returncode != 0
+    engine.remove_created()
+
+
+def test_docker_cp_reaches_a_sized_tmpfs(docker, tmp_path, leftovers):
+    check_cp_reaches_a_sized_tmpfs(docker, tmp_path)
+    leftovers.check()
+
+
+def test_podman_cp_reaches_a_sized_tmpfs(podman, tmp_path):
+    check_cp_reaches_a_sized_tmpfs(podman, tmp_path)
 
 
 @pytest.mark.kube("2.1")
