@@ -142,6 +142,8 @@ static int collect(const struct call *call, struct error *err)
 {
     const struct site *site = call->site;
     CLOSED int out = file_open(site->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
+    if (out < 0 && out != -ELOOP && out != -ENOENT && out != -ENOTDIR)
+        return fail_code(err, out, "cannot read " WORKSPACE_OUT);
     if (out < 0) {
         struct json *message = json_new(site->arena, JSON_OBJECT);
         json_add_string(message, "path", ".");
