@@ -143,6 +143,8 @@ static int collect(const struct call *call, struct error *err)
     const struct job_sandbox *sandbox = call->sandbox;
     CLOSED int out =
         file_open(sandbox->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
+    if (out < 0 && out != -ELOOP && out != -ENOENT && out != -ENOTDIR)
+        return fail_code(err, out, "cannot read " WORKSPACE_OUT);
     if (out < 0) {
         struct json *message = json_new(sandbox->arena, JSON_OBJECT);
         json_add_string(message, "path", ".");
