@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/wipe.h"
+
 /* One allocation for each request, so that the sanitizers see every overrun. */
 struct arena_block {
     struct arena_block *next;
@@ -58,10 +60,21 @@ char *arena_strdup(struct arena *arena, const char *text)
 
 char *arena_vprintf(struct arena *arena, const char *format, va_list args)
 {
-    FREED char *text = NULL;
-    if (vasprintf(&text, format, args) < 0)
+    /* Not vasprintf, which frees copies unwiped. Most texts are short, and take one pass. */
+    char start[256];
+    va_list again;
+    va_copy(again, args);
+    int size = vsnprintf(start, sizeof(start), format, args);
+    if (size < 0)
         out_of_memory();
-    return arena_strdup(arena, text);
+    char *text = arena_array(arena, (size_t)size + 1, 1);
+    if ((size_t)size < sizeof(start))
+        memcpy(text, start, (size_t)size);
+    else
+        vsnprintf(text, (size_t)size + 1, format, again);
+    va_end(again);
+    explicit_bzero(start, sizeof(start));
+    return text;
 }
 
 char *arena_printf(struct arena *arena, const char *format, ...)
@@ -78,6 +91,6 @@ void arena_free(struct arena *arena)
     while (arena->blocks) {
         struct arena_block *block = arena->blocks;
         arena->blocks = block->next;
-        free(block);
+        wipe_free(block);
     }
 }

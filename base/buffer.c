@@ -3,13 +3,14 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/wipe.h"
 
 void buffer_append(struct buffer *buffer, const void *data, size_t size)
 {
     size_t needed = buffer->size + size + 1;
     if (!buffer->data || needed > buffer->capacity) {
         buffer->capacity = LARGER(needed, buffer->capacity * 2);
-        buffer->data = must_realloc(buffer->data, buffer->capacity);
+        buffer->data = wipe_realloc(buffer->data, buffer->capacity);
     }
     if (size > 0)
         memcpy(buffer->data + buffer->size, data, size);
@@ -56,6 +57,6 @@ const char *buffer_text(const struct buffer *buffer)
 
 void buffer_free(struct buffer *buffer)
 {
-    free(buffer->data);
+    wipe_free(buffer->data);
     *buffer = (struct buffer){ 0 };
 }

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/wipe.h"
 
 void fd_close(int *fd)
 {
@@ -51,6 +53,8 @@ int fd_read_all(int fd, size_t limit, struct buffer *out)
         if (n <= 0)
             return n == 0 ? 0 : negative_errno();
         buffer_append(out, chunk, SMALLER((size_t)n, limit - total));
+        if (total < WIPE_SIZE_MAX)
+            explicit_bzero(chunk, (size_t)n);
         if ((size_t)n > limit - total)
             return -EFBIG;
         total += (size_t)n;

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/wipe.h"
 
 struct parser {
     struct arena *arena;
@@ -156,10 +157,10 @@ static const yajl_callbacks callbacks = {
     .yajl_end_array = on_array_end,
 };
 
-/* yajl does not check its allocations. */
+/* yajl does not check its allocations, and keeps pieces of the text in them. */
 static void *checked_realloc(UNUSED void *context, void *pointer, size_t size)
 {
-    return must_realloc(pointer, size);
+    return wipe_realloc(pointer, size);
 }
 
 static void *checked_malloc(UNUSED void *context, size_t size)
@@ -169,7 +170,7 @@ static void *checked_malloc(UNUSED void *context, size_t size)
 
 static void checked_free(UNUSED void *context, void *pointer)
 {
-    free(pointer);
+    wipe_free(pointer);
 }
 
 static bool take_escaped_unit(struct span *span, unsigned long *ret)

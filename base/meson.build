@@ -14,6 +14,7 @@ base_sources = files(
     'span.c',
     'text.c',
     'units.c',
+    'wipe.c',
 )
 base = declare_dependency(
     link_with: static_library('base', base_sources, include_directories: top, dependencies: yajl),

@@ -86,13 +86,16 @@ int message_receive(struct arena *arena, int socket, struct json **ret, struct f
 {
     FREED char *text = must_realloc(NULL, MESSAGE_SIZE_MAX);
     int size = message_receive_bytes(socket, text, MESSAGE_SIZE_MAX, ret_fds);
+    if (size == -EMSGSIZE)
+        explicit_bzero(text, MESSAGE_SIZE_MAX);
     if (size < 0)
         return size;
 
     struct json *message;
     struct error ignored;
-    if (json_parse(arena, span_of(text, (size_t)size), &message, &ignored) < 0 ||
-        message->type != JSON_OBJECT) {
+    int r = json_parse(arena, span_of(text, (size_t)size), &message, &ignored);
+    explicit_bzero(text, (size_t)size);
+    if (r < 0 || message->type != JSON_OBJECT) {
         if (ret_fds)
             fd_list_close(ret_fds);
         return -EBADMSG;

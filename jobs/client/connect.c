@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/wipe.h"
 #include "jobs/client/client.h"
 #include "jobs/protocol/offer.h"
 
@@ -16,9 +17,10 @@ enum {
 
 static int place_order(struct client *client, struct error *err)
 {
+    ARENA(arena); /* the message has the secrets */
     const struct fd_list fds = { { client->workdir }, client->workdir >= 0 };
     struct json *message, *answer;
-    int r = order_write(client->arena, &client->order, &message, err);
+    int r = order_write(&arena, &client->order, &message, err);
     if (r >= 0)
         r = wire_send(client->socket, message, &fds, err);
     if (r >= 0)
@@ -112,5 +114,8 @@ int client_connect(struct client *client, struct error *err)
         return fail(err, -EPERM, "%s needs root: a pool uses its own", setting);
     int r = setting ? NOT_OFFERED : use_pool(client, err);
     /* A pool that is stopping hangs up on those who wait. */
-    return (r == NOT_OFFERED || r == -EPIPE) && geteuid() == 0 ? use_own_keeper(client, err) : r;
+    if ((r == NOT_OFFERED || r == -EPIPE) && geteuid() == 0)
+        r = use_own_keeper(client, err);
+    wipe_texts(client->order.secrets);
+    return r;
 }

@@ -27,6 +27,7 @@ unit_tests = {
     'rewrite_mounts': [oci, with_corpus],
     'seccomp': profiles,
     'secrets': oci,
+    'wipe': base,
 }
 
 foreach name, needs : unit_tests
