@@ -27,7 +27,8 @@ def run_python(
     source = code.encode(errors="replace")
     done = subprocess.run(command, input=source, capture_output=True, check=False)
     result: dict[str, Any] = json.loads(done.stdout)
-    if result["reason"] == "error":  # The sandbox failed, not the code.
+    # Any other reason, such as timeout, oom or process_limit, is the code's own failure.
+    if result["reason"] == "error":
         raise RuntimeError(result["error"])
     return result
 

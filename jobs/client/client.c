@@ -43,11 +43,33 @@ static int exit_code(const struct client *client)
     return (int)(json_get_uint(client->ending, "exit_code", 0) % 256);
 }
 
-static void add_text(struct json *result, const char *key, const struct capture *capture)
+static void append_notices(struct buffer *out, const struct json *notices)
+{
+    JSON_FOREACH(notice, notices) {
+        if (notice->type != JSON_STRING)
+            continue;
+        if (out->size > 0 && out->data[out->size - 1] != '\n')
+            buffer_append_text(out, "\n");
+        buffer_append_text(out, "runmoat: ");
+        text_append_escaped(out, span_of_text(notice->text));
+        buffer_append_text(out, "\n");
+    }
+}
+
+static void add_text(struct json *result, const char *key, const struct capture *capture,
+                     const struct json *notices)
 {
     BUFFER(text);
     capture_text(capture, &text);
+    append_notices(&text, notices);
     json_add_string(result, key, buffer_text(&text));
+}
+
+static void print_notices(const struct client *client)
+{
+    BUFFER(text);
+    append_notices(&text, client->notices);
+    fputs(buffer_text(&text), stderr);
 }
 
 /* `failure` is runmoat's own, or NULL. Every result has every key, but for "error". */
@@ -61,8 +83,8 @@ static int print_result(const struct client *client, const char *failure, struct
                     failure ? "error" : json_get_string(ending, "reason") ?: "exited");
     json_add_string(result, "error", failure ?: json_get_string(ending, "detail"));
     json_add_int(result, "exit_code", failure ? EXIT_RUNMOAT_FAILED : exit_code(client));
-    add_text(result, "stdout", &client->captures[0]);
-    add_text(result, "stderr", &client->captures[1]);
+    add_text(result, "stdout", &client->captures[0], NULL);
+    add_text(result, "stderr", &client->captures[1], client->notices);
     json_add_bool(result, "truncated",
                   json_get_bool(ending, "cut") || capture_is_cut(&client->captures[0]) ||
                       capture_is_cut(&client->captures[1]));
@@ -108,9 +130,11 @@ int client_run(struct client *client, int result, struct error *err)
 
     struct error later;
     int printed = 0;
-    if (client->json)
+    if (client->json) {
         printed = print_result(client, r < 0 ? err->text : NULL, r < 0 ? &later : err);
-    else
+    } else {
+        print_notices(client);
         print_skipped(client);
+    }
     return r < 0 ? r : printed < 0 ? printed : exit_code(client);
 }

@@ -20,6 +20,7 @@ struct client {
     struct capture captures[2];
     int output_error;
     struct json *accepted, *ending; /* the keeper's messages, or NULL */
+    struct json *notices;           /* from its last, or NULL */
     struct json *files, *skipped;
     uint64_t unlisted;
 };

@@ -68,8 +68,13 @@ int client_download(struct client *client, struct error *err)
         ARENA(arena);
         struct json *message;
         int r = wire_receive(&arena, client->socket, &message, NULL, err);
-        if (r < 0 || json_get_bool(message, "done"))
+        if (r < 0)
             return r;
+        if (json_get_bool(message, "done")) {
+            client->notices = json_add_copy(json_new(client->arena, JSON_ARRAY), NULL,
+                                            json_get(message, "notices"));
+            return 0;
+        }
         const char *path = json_get_string(message, "path");
         client->unlisted += json_get_uint(message, "unlisted", 0);
         if (path && json_get_string(message, "skipped"))

@@ -18,7 +18,7 @@
  *                                  <-    {"path", "size", "type"}, its bytes; {"path", "skipped"}
  *                                  <-    {"unlisted"}, after all of those
  *   always:
- *                                  <-    {"done"}
+ *                                  <-    {"done"}, perhaps with "notices" for the caller
  *
  * In place of any of its messages the keeper may send {"error", "code"}, which ends the talk. */
 #pragma once
