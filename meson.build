@@ -70,7 +70,7 @@ subdir('jobs')
 subdir('admin')
 
 # Side by side, since an uninstalled runmoat looks for its helpers next to itself.
-runmoat = executable('runmoat', 'shim/main.c', dependencies: [shim, job_pool], install: true)
+runmoat = executable('runmoat', 'shim/main.c', dependencies: [shim, job_client], install: true)
 executable(
     'runmoat-admin',
     'admin/main.c',
@@ -115,6 +115,20 @@ executable(
     'runmoat-gateway-brokers',
     gateway_brokers_main,
     dependencies: [gateway, dependency('openssl', version: '>= 3.0')],
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
+    'runmoat-pool',
+    job_pool_sources,
+    dependencies: [job_protocol, libsystemd],
+    install: true,
+    install_dir: libexecdir,
+)
+executable(
+    'runmoat-queue',
+    'jobs/queue/main.c',
+    dependencies: [job_protocol, confine],
     install: true,
     install_dir: libexecdir,
 )

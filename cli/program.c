@@ -16,6 +16,7 @@
 
 #define RUNMOAT "runmoat"
 #define ADMIN "runmoat-admin"
+#define POOL "runmoat-pool"
 
 /* Tells a helper which runmoat executed it. The arguments cannot, since they stay as they were. */
 #define PATH_VARIABLE "RUNMOAT_EXECUTED_BY"
@@ -63,7 +64,7 @@ static const struct verb verbs[] = {
       "[--json] -- COMMAND... | put ID PATH... | get ID --out DIR [--json] [PATH...] | "
       "list [--json] | stop ID",
       "Keep one sandbox across several calls", EXIT_RUNMOAT_FAILED },
-    { "pool", RUNMOAT,
+    { "pool", POOL,
       "[--size N] [--max-jobs N] [--max-jobs-each N] [--name NAME] [--group NAME] [--rootfs DIR | "
       "--image NAME] | "
       "--status",
@@ -183,7 +184,7 @@ static int run_verb(const struct verb *verb, const struct verb_handler *handlers
     while (handlers->verb && !text_is(handlers->verb, verb->name))
         handlers++;
     if (!handlers->verb)
-        return fail(err, -ENOSYS, "%s lacks the command \"%s\"", verb->program, verb->name);
+        return VERB_ELSEWHERE;
     int r = handlers->run(call, args, err);
     if (r == USAGE_ERROR)
         error_set(err, "%s (usage: runmoat %s %s)", arena_strdup(call->arena, err->text),
@@ -245,12 +246,14 @@ int program_main(const char *name, const struct verb_handler *handlers, int argc
         print_help();
     else if (verb && (text_is(args[1], "--help") || text_is(args[1], "-h")))
         printf("Usage: runmoat %s %s\n\n%s.\n", verb->name, verb->usage, verb->summary);
-    else if (verb && !text_is(verb->program, name))
-        r = execute_elsewhere(verb, &arena, argv, &err);
     else if (verb)
         r = run_verb(verb, handlers, &call, args + 1, &err);
     else if (r >= 0)
         r = fail(&err, -EINVAL, "unknown command \"%s\" (see runmoat --help)", args[0]);
+    if (verb && r == VERB_ELSEWHERE)
+        r = text_is(verb->program, name)
+                ? fail(&err, -ENOSYS, "%s lacks the command \"%s\"", name, verb->name)
+                : execute_elsewhere(verb, &arena, argv, &err);
     if (r >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         r = fail(&err, -EIO, "cannot write to stdout");
     if (r >= 0)

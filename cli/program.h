@@ -10,6 +10,10 @@
  * `err` set. */
 typedef int verb_function(const struct invocation *call, char **args, struct error *err);
 
+/* Returned, with the words unchanged, by a program that implements only a part of another's verb.
+ */
+#define VERB_ELSEWHERE (-ENOANO)
+
 struct verb_handler {
     const char *verb; /* NULL ends the table */
     verb_function *run;

@@ -36,26 +36,18 @@ job_client_sources = files(
     'client/connect.c',
     'client/download.c',
     'client/flags.c',
-    'client/job.c',
-    'client/session.c',
     'client/streams.c',
     'client/upload.c',
+    'client/verbs.c',
 )
 job_client = declare_dependency(
     link_with: static_library('job_client', job_client_sources, dependencies: job_client_needs),
     dependencies: job_client_needs,
 )
 
-job_pool_needs = [job_client]
 job_pool_sources = files(
     'pool/keepers.c',
     'pool/main.c',
-    'pool/pool.c',
-    'pool/queue.c',
-)
-job_pool = declare_dependency(
-    link_with: static_library('job_pool', job_pool_sources, dependencies: job_pool_needs),
-    dependencies: job_pool_needs,
 )
 
 job_collect_needs = [job_protocol, profiles]

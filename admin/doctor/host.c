@@ -138,10 +138,11 @@ static void check_firewall(struct doctor *doctor)
 
 static void check_helpers(struct doctor *doctor)
 {
-    static const char *const helpers[] = { "runmoat-launcher",        "runmoat-gateway",
-                                           "runmoat-gateway-brokers", "runmoat-collect",
-                                           "runmoat-unpack",          "runmoat-fence",
-                                           "runmoat-dialler",         "runmoat-keeper" };
+    static const char *const helpers[] = {
+        "runmoat-launcher", "runmoat-gateway", "runmoat-gateway-brokers", "runmoat-collect",
+        "runmoat-unpack",   "runmoat-fence",   "runmoat-dialler",         "runmoat-keeper",
+        "runmoat-pool",     "runmoat-queue"
+    };
     for (size_t i = 0; i < LENGTH(helpers); i++)
         if (!program_find_helper(doctor->arena, helpers[i])) {
             doctor_report(doctor, FAILED, "programs", "install runmoat again",

@@ -49,6 +49,8 @@ static void drop(struct slot *slot)
     sd_event_source_disable_unref(slot->expiry);
     fd_close(&slot->link);
     connection_close(&slot->connection);
+    if (slot->state == SLOT_BUSY)
+        slot->keepers->released(slot->keepers->context, slot->user);
     free(slot);
 }
 
@@ -65,20 +67,17 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     struct keepers *keepers = slot->keepers;
     struct error err;
     int r = message_await(fd, "a sandbox's keeper", 0, NULL, &err);
-    if (slot->state == SLOT_BOOTING && r == 0) {
+    if (slot->state != SLOT_BOOTING) {
+        if (slot->state == SLOT_BUSY && r < 0 && r != -EPIPE) /* it could not use the offer */
+            message_answer(slot->connection, r, &err, NULL);
+        drop(slot);
+    } else if (r == 0) {
         set_state(slot, SLOT_READY);
         keepers->backoff = 0;
-    } else if (slot->state != SLOT_BOOTING && (r == 0 || r == -EPIPE)) {
-        drop(slot);
     } else {
-        if (slot->state == SLOT_BUSY) /* it could not use the offer */
-            message_answer(slot->connection, r, &err, NULL);
-        bool was_busy = slot->state == SLOT_BUSY;
         drop(slot);
-        if (!was_busy) {
-            note_failure(keepers, &err);
-            return 0;
-        }
+        note_failure(keepers, &err);
+        return 0;
     }
     refill_after(keepers, keepers->backoff);
     keepers->changed(keepers->context, NULL);

@@ -19,6 +19,8 @@ struct keepers {
     void *context;
     /* A keeper has become ready or has gone. `failure` is why one could not boot, or NULL. */
     void (*changed)(void *context, const char *failure);
+    /* A keeper has done with that user's connection. */
+    void (*released)(void *context, uid_t user);
 
     struct slot *slots;
     unsigned counts[SLOT_STATES];

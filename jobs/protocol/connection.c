@@ -8,19 +8,7 @@
 
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/message.h"
 #include "base/units.h"
-
-int connection_peek(struct arena *arena, int socket, struct json **ret, struct error *err)
-{
-    FREED char *text = must_realloc(NULL, MESSAGE_SIZE_MAX);
-    ssize_t size = recv(socket, text, MESSAGE_SIZE_MAX, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
-    if (size <= 0 || size > MESSAGE_SIZE_MAX ||
-        json_parse(arena, span_of(text, (size_t)size), ret, err) < 0)
-        return fail(err, -EBADMSG, "the request is not JSON of at most %d KiB",
-                    MESSAGE_SIZE_MAX / 1024);
-    return 0;
-}
 
 /* Whether any unread message has some. */
 static bool holds_descriptors(int socket)

@@ -2,16 +2,12 @@
  *
  * A caller can attach descriptors to any message, and closing one can block for as long as it
  * likes: a socket that lingers, or a file on FUSE. So can closing the connection, while such a
- * message is unread. A pool therefore never receives a descriptor, and holds each connection until
- * connection_close, so that no process that it forks is left with the last copy. */
+ * message is unread. A pool therefore never receives a caller's descriptor, and holds each
+ * connection until connection_close, so that neither its queue nor a keeper is left with the last
+ * copy. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "base/json.h"
-
-/* The first message, which stays there for the keeper. */
-MUST_CHECK int connection_peek(struct arena *arena, int socket, struct json **ret,
-                               struct error *err);
 /* Never blocks. Returns the pid of a short-lived child if it needed one, and else 0 or less. */
 pid_t connection_close(int *socket);

@@ -10,16 +10,10 @@ from pathlib import Path
 import pytest
 
 from lab import BUILD, BUSYBOX_ROOT, RUNMOAT, output, run, wait_for
-from lab.jobs import ALICE, BUSYBOX, Caller, Pool, programs
+from lab.jobs import ALICE, BUSYBOX, Caller, Pool, children, install
 from lab.leftovers import processes
-from lab.sandbox import status_field
 
 ROOTFS = os.path.realpath(BUSYBOX_ROOT)
-
-
-def children(parent, name):
-    named = (pid for pid, program in processes().items() if program == name)
-    return [pid for pid in named if status_field(pid, "PPid") == str(parent)]
 
 
 def libc_address(pid):
@@ -30,19 +24,10 @@ def libc_address(pid):
 def test_no_keeper_shares_the_address_layout_of_its_pool_or_of_another():
     with Pool(size=2) as pool:
         keepers = children(pool.daemon.pid, "runmoat-keeper")
-        assert len({libc_address(pid) for pid in (pool.daemon.pid, *keepers)}) == 3
+        assert len({libc_address(pid) for pid in (pool.daemon.pid, pool.queue(), *keepers)}) == 4
     if (fork := os.fork()) == 0:  # The control.
         os._exit(libc_address(os.getpid()) == libc_address(os.getppid()))
     assert os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]) == 1
-
-
-def install(directory):
-    """As a package manager does, by renaming over what is there."""
-    directory.mkdir(exist_ok=True)
-    for program in programs():
-        shutil.copy(program, directory / "new")
-        (directory / "new").replace(directory / program.name)
-    return directory / "runmoat"
 
 
 def test_a_pool_and_its_keepers_find_their_helpers_after_an_upgrade(tmp_path):

@@ -168,10 +168,15 @@ def test_a_pool_replaces_a_ready_sandbox_that_lost_a_process(aftermath, victim):
     aftermath.check()
 
 
-@pytest.mark.parametrize("call", sample(["accept4", "recvmsg", "sendmsg", "clone"], ["clone"]))
-def test_killing_the_pool_at_each_of_its_steps(aftermath, tmp_path, call):
+POOL_STEPS = pairs({"pool": "recvmsg sendmsg clone", "queue": "accept4 recvfrom sendmsg"})
+
+
+@pytest.mark.parametrize(
+    ("victim", "call"), sample(POOL_STEPS, pairs({"pool": "clone", "queue": "recvfrom"}))
+)
+def test_killing_the_pool_at_each_of_its_steps(aftermath, tmp_path, victim, call):
     for trap in each_trap(tmp_path, call):
-        with Pool() as pool, trap.set_on(pool.daemon.pid):
+        with Pool() as pool, trap.set_on(pool.queue() if victim == "queue" else pool.daemon.pid):
             result = Caller(ALICE).job(KNOCK, "--time=1s")
         assert result["exit_code"] in ((FAILED, TIMEOUT) if trap.sprang() else (TIMEOUT,))
         replace_socket()

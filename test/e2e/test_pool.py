@@ -230,7 +230,7 @@ def test_a_descriptor_that_blocks_its_closer_does_not_stall_the_pool(messages, s
             connection.connect(str(pool.socket))
         *plain, last = (one if one == b"" else json.dumps(ORDER | one).encode() for one in messages)
         with (
-            stopped(pool.daemon.pid),
+            stopped(pool.queue()),
             lingering(stack) as sender,
         ):  # So that the pool has the last copy.
             for message in plain:

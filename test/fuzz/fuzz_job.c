@@ -1,8 +1,9 @@
-/* What a job reads from its workload and from a pool's caller. */
+/* What a job reads from its workload and from a pool's caller, and a keeper from its pool. */
 #include <string.h>
 
 #include "base/text.h"
 #include "jobs/client/capture.h"
+#include "jobs/protocol/offer.h"
 #include "jobs/protocol/order.h"
 #include "profiles/file_type.h"
 #include "shim/monitor/stream.h"
@@ -53,10 +54,21 @@ static void check_order(struct span text)
     REQUIRE(order_read(&arena, message, &order, &err) == 0);
 }
 
+static void check_offer(struct span text)
+{
+    ARENA(arena);
+    struct offer offer;
+    enum keeper_mode mode;
+    struct error err;
+    if (offer_read(&arena, text, &offer, &mode, &err) == 0)
+        REQUIRE(mode <= KEEPER_PARKED && offer.profile->name && offer.call->audit_log);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     check_file(span_of(data, size));
     check_capture(span_of(data, size), size > 0 ? data[0] : 0);
     check_order(span_of(data, size));
+    check_offer(span_of(data, size));
     return 0;
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 from lab import BUILD, BUSYBOX_ROOT, RUNMOAT, output, run
 from lab.leftovers import processes
 from lab.process import Daemon
+from lab.sandbox import status_field
 
 ALICE, BOB, STRANGER = 61001, 61002, 61003
 GROUP = "runmoat"
@@ -35,6 +36,20 @@ def public_program():
 
 def programs():
     return [path for path in BUILD.glob("runmoat*") if path.is_file()]
+
+
+def install(directory):
+    """As a package manager does, by renaming over what is there."""
+    directory.mkdir(exist_ok=True)
+    for program in programs():
+        shutil.copy(program, directory / "new")
+        (directory / "new").replace(directory / program.name)
+    return directory / "runmoat"
+
+
+def children(parent, name):
+    named = (pid for pid, program in processes().items() if program == name)
+    return [pid for pid in named if status_field(pid, "PPid") == str(parent)]
 
 
 def home(parent, user):
@@ -102,6 +117,10 @@ class Pool:
     def status(self):
         pools = Caller().json("pool", "--status")["pools"]
         return next((pool for pool in pools if pool["profile"] == self.profile), {})
+
+    def queue(self):
+        [pid] = children(self.daemon.pid, "runmoat-queue")
+        return pid
 
     def wait_until_full(self):
         def full():

@@ -1,3 +1,4 @@
+/* `job`, `session` and `pool --status`. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -5,6 +6,17 @@
 #include "base/text.h"
 #include "jobs/client/client.h"
 #include "shim/verbs/verbs.h"
+
+int verb_job(const struct invocation *call, char **args, struct error *err)
+{
+    CLIENT(client, call, ORDER_JOB);
+    int r = client_parse(&client, FLAGS_SANDBOX | FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_ASK,
+                         false, &args, err);
+    if (r >= 0 && !args[0])
+        r = fail(err, USAGE_ERROR, "the command is missing");
+    client.order.command = (const char *const *)args;
+    return client_run(&client, r, err);
+}
 
 static int refuse_operands(int result, char **args, struct error *err)
 {
@@ -98,4 +110,27 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         return actions[i].run(&client, args + 1, err);
     }
     return fail(err, USAGE_ERROR, "name one of start, exec, put, get, list and stop");
+}
+
+static int print_pools(const struct invocation *call, struct error *err)
+{
+    struct json *status;
+    struct json *result = json_new(call->arena, JSON_OBJECT);
+    json_add_uint(result, "version", 1);
+    struct json *pools = json_add_array(result, "pools");
+    for (const char **name = socket_names(call->arena, POOL_DIRECTORY, ""); *name; name++)
+        if (client_ask_pool(call->arena, *name, &status, err) == 0)
+            json_add_copy(pools, NULL, status);
+    return json_print(result, err);
+}
+
+int verb_pool(const struct invocation *call, char **args, struct error *err)
+{
+    bool status = false;
+    const struct option_spec flags[] = { { "status", .flag = &status }, { 0 } };
+    /* A word at a time, since the other flags are runmoat-pool's. */
+    for (; *args; args++)
+        if (options_parse_all(flags, (char *[]){ *args, NULL }, 0, 0, err) == 0 && status)
+            return print_pools(call, err);
+    return geteuid() == 0 ? VERB_ELSEWHERE : fail(err, -EPERM, "running a pool needs root");
 }
