@@ -58,7 +58,39 @@ libseccomp = dependency('libseccomp')
 libsystemd = dependency('libsystemd')
 yajl = dependency('yajl')
 
-# Each layer may include only those above it.
+# What each folder may include besides its own headers: other folders, or single headers.
+may_include = {
+    'base': '',
+    'profiles': 'base',
+    'oci': 'base profiles',
+    'hooks': 'base profiles',
+    'cli': 'base profiles',
+    'guest': 'base',
+    'gateway': 'base profiles hooks/network',
+    'shim': 'base profiles oci hooks cli guest',
+    'jobs/protocol': 'base profiles oci cli',
+    'jobs/client': 'base profiles cli jobs/protocol shim/monitor/stream.h shim/state.h shim/verbs/verbs.h',
+    'jobs/pool': 'base profiles cli jobs/protocol',
+    'jobs/queue': 'base jobs/protocol',
+    'jobs/keeper': 'base profiles oci hooks cli guest shim jobs/protocol',
+    'jobs/collect': 'base profiles guest/launcher/launcher.h jobs/protocol',
+    'jobs/unpack': 'base',
+    'admin': 'base profiles hooks cli shim guest/probe/names.h',
+    'share': 'profiles',
+}
+python = find_program('python3')
+check_includes = [python, files('test/check_includes.py'), meson.project_source_root()]
+foreach folder, others : may_include
+    check_includes += folder + ': ' + others
+endforeach
+custom_target(
+    output: 'includes-checked',
+    command: check_includes,
+    capture: true,
+    build_always_stale: true,
+    build_by_default: true,
+)
+
 subdir('base')
 subdir('profiles')
 subdir('oci')
@@ -71,87 +103,44 @@ subdir('admin')
 
 # Side by side, since an uninstalled runmoat looks for its helpers next to itself.
 runmoat = executable('runmoat', 'shim/main.c', dependencies: [shim, job_client], install: true)
-executable(
-    'runmoat-admin',
-    'admin/main.c',
-    dependencies: admin,
-    install: true,
-    install_dir: libexecdir,
-)
+
 # These run in any image, so they are static, which the sanitizers cannot be.
 in_any_image = {
     'include_directories': top,
     'c_args': '-fno-sanitize=all',
     'link_args': ['-static-pie', '-fno-sanitize=all'],
     'override_options': ['b_sanitize=none', 'b_pie=false'],
-    'install': true,
-    'install_dir': libexecdir,
 }
-executable(
-    'runmoat-launcher',
+launcher_sources = files(
     'guest/launcher/await.c',
     'guest/launcher/end.c',
     'guest/launcher/init.c',
     'guest/launcher/job.c',
     'guest/launcher/main.c',
-    kwargs: in_any_image,
 )
-executable(
-    'runmoat-probe',
-    'guest/probe/main.c',
-    kwargs: in_any_image,
-)
-foreach name, source : {'runmoat-fence': fence_main, 'runmoat-dialler': dialler_main}
-    executable(name, source, dependencies: gateway, install: true, install_dir: libexecdir)
+openssl = dependency('openssl', version: '>= 3.0')
+
+# Each is installed in libexec, and doctor checks for it.
+helpers = {
+    'runmoat-admin': {'sources': 'admin/main.c', 'dependencies': admin},
+    'runmoat-collect': {'sources': 'jobs/collect/main.c', 'dependencies': [job_collect, confine]},
+    'runmoat-dialler': {'sources': dialler_main, 'dependencies': gateway},
+    'runmoat-fence': {'sources': fence_main, 'dependencies': gateway},
+    'runmoat-gateway': {'sources': gateway_main, 'dependencies': gateway},
+    'runmoat-gateway-brokers': {'sources': gateway_brokers_main, 'dependencies': [gateway, openssl]},
+    'runmoat-keeper': {'sources': 'jobs/keeper/main.c', 'dependencies': job_keeper},
+    'runmoat-launcher': {'sources': launcher_sources} + in_any_image,
+    'runmoat-pool': {'sources': job_pool_sources, 'dependencies': [job_protocol, libsystemd]},
+    'runmoat-probe': {'sources': 'guest/probe/main.c'} + in_any_image,
+    'runmoat-queue': {'sources': 'jobs/queue/main.c', 'dependencies': [job_protocol, confine]},
+    'runmoat-unpack': {'sources': 'jobs/unpack/main.c', 'dependencies': [job_unpack, confine]},
+}
+foreach name, settings : helpers
+    executable(name, kwargs: settings, install: true, install_dir: libexecdir)
 endforeach
-executable(
-    'runmoat-gateway',
-    gateway_main,
-    dependencies: gateway,
-    install: true,
-    install_dir: libexecdir,
-)
-executable(
-    'runmoat-gateway-brokers',
-    gateway_brokers_main,
-    dependencies: [gateway, dependency('openssl', version: '>= 3.0')],
-    install: true,
-    install_dir: libexecdir,
-)
-executable(
-    'runmoat-pool',
-    job_pool_sources,
-    dependencies: [job_protocol, libsystemd],
-    install: true,
-    install_dir: libexecdir,
-)
-executable(
-    'runmoat-queue',
-    'jobs/queue/main.c',
-    dependencies: [job_protocol, confine],
-    install: true,
-    install_dir: libexecdir,
-)
-executable(
-    'runmoat-keeper',
-    'jobs/keeper/main.c',
-    dependencies: job_keeper,
-    install: true,
-    install_dir: libexecdir,
-)
-executable(
-    'runmoat-collect',
-    'jobs/collect/main.c',
-    dependencies: [job_collect, confine],
-    install: true,
-    install_dir: libexecdir,
-)
-executable(
-    'runmoat-unpack',
-    'jobs/unpack/main.c',
-    dependencies: [job_unpack, confine],
-    install: true,
-    install_dir: libexecdir,
+configure_file(
+    output: 'helper_names.h',
+    configuration: {'HELPER_NAMES': '"' + '", "'.join(helpers.keys()) + '"'},
 )
 
 subdir('share')

@@ -16,6 +16,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "helper_names.h"
 #include "hooks/cgroup/files.h"
 #include "hooks/network/firewall.h"
 #include "shim/runsc/runsc.h"
@@ -138,11 +139,7 @@ static void check_firewall(struct doctor *doctor)
 
 static void check_helpers(struct doctor *doctor)
 {
-    static const char *const helpers[] = {
-        "runmoat-launcher", "runmoat-gateway", "runmoat-gateway-brokers", "runmoat-collect",
-        "runmoat-unpack",   "runmoat-fence",   "runmoat-dialler",         "runmoat-keeper",
-        "runmoat-pool",     "runmoat-queue"
-    };
+    static const char *const helpers[] = { HELPER_NAMES };
     for (size_t i = 0; i < LENGTH(helpers); i++)
         if (!program_find_helper(doctor->arena, helpers[i])) {
             doctor_report(doctor, FAILED, "programs", "install runmoat again",

@@ -1,4 +1,3 @@
-python = find_program('python3')
 docs = meson.project_source_root() / 'docs'
 # Ninja makes nothing that depends on this again unless the output differs.
 profile_keys = custom_target(

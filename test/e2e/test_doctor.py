@@ -200,6 +200,27 @@ def test_what_the_host_lacks_is_named(tmp_path):
         assert result.stdout.endswith("1 failed.\n")
 
 
+def test_every_installed_helper_is_checked(tmp_path):
+    installed = json.loads(output("meson", "introspect", "--installed", BUILD))
+    helpers = [Path(built) for built, target in installed.items() if "/libexec/" in target]
+    assert BUILD / "runmoat-probe" in helpers
+    for program in (RUNMOAT, *helpers):
+        shutil.copy(program, tmp_path)
+    command = [tmp_path / "runmoat", "doctor", "docker", "--no-probe", "--config"]
+    command.append(daemon_json(tmp_path, runmoat=RUNMOAT))
+    assert "ok    programs" in output(*command)
+
+    for helper in helpers:
+        (tmp_path / helper.name).unlink()
+        result = run(*command)
+        assert result.returncode == 1
+        if helper.name == "runmoat-admin":
+            assert 'runmoat-admin, which "doctor" needs: Not found' in result.stderr
+        else:
+            assert f"FAIL  programs     {helper.name} is neither" in result.stdout
+        shutil.copy(helper, tmp_path)
+
+
 def test_profiles_that_are_broken_or_open(tmp_path, profile):
     arguments = ["docker", "--no-probe", "--config", daemon_json(tmp_path, runmoat=RUNMOAT)]
     profile(network={"allow": ["*.example.com:443", "10.0.0.0/8:80", "203.0.113.0/24:80"]})
