@@ -1,5 +1,5 @@
 /* runmoat-admin: the operator's verbs, which runmoat executes. */
-#include "admin/verbs/verbs.h"
+#include "admin/verbs.h"
 
 int main(int argc, char **argv)
 {

@@ -26,6 +26,8 @@ void doctor_report(struct doctor *doctor, enum finding finding, const char *chec
 
 void check_host(struct doctor *doctor);
 void check_profiles(struct doctor *doctor);
+/* Warns if it has a rule that admits more or less anyone's server. */
+void warn_if_open(struct doctor *doctor, const struct profile *profile);
 
 /* Checks and probes the engine's runmoat entries, or that of one `profile`. Returns how many it
  * has, or -1 if its configuration cannot be read. */

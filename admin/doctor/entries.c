@@ -3,8 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "admin/doctor/profiles.h"
-#include "admin/doctor/promises.h"
+#include "admin/doctor/probe.h"
 #include "admin/engines/config_file.h"
 #include "admin/engines/toml.h"
 #include "base/file.h"
@@ -47,7 +46,7 @@ static const char *identify(struct arena *arena, const char *program, struct err
                       SMALLER(strcspn(buffer_text(&answer), " \n"), 40));
 }
 
-static bool check_program(struct doctor *doctor, const struct target *target)
+static bool check_program(struct doctor *doctor, const struct probe_target *target)
 {
     struct error err;
     const char *kind = identify(doctor->arena, target->program, &err);
@@ -88,7 +87,7 @@ static void check_entry(struct doctor *doctor, const struct config_file *file,
                         const struct runtime_entry *entry, const char *program, bool probe)
 {
     struct error err;
-    struct target target = {
+    struct probe_target target = {
         .engine = file->engine,
         .entry = entry,
         .program = program,

@@ -132,7 +132,7 @@ static void open_listener_on_bridge(struct probe *probe)
                                         strcspn(buffer_text(&device), "\n")));
 }
 
-int probe_open(struct arena *arena, const struct target *target, struct probe *probe,
+int probe_open(struct arena *arena, const struct probe_target *target, struct probe *probe,
                struct error *err)
 {
     probe->arena = arena;

@@ -4,10 +4,10 @@
  * and a listener that are made for it here. */
 #pragma once
 
-#include "admin/engines/engine.h"
+#include "admin/doctor/doctor.h"
 #include "profiles/profile.h"
 
-struct target {
+struct probe_target {
     const struct engine_type *engine;
     const struct runtime_entry *entry;
     const char *program, *socket, *audit_log;
@@ -17,7 +17,7 @@ struct target {
 
 struct probe {
     struct arena *arena;
-    const struct target *target;
+    const struct probe_target *target;
     const char *client;    /* docker or ctr */
     const char *directory; /* holds root/, and host/ to mount */
     const char *name;      /* of its image and its container */
@@ -30,8 +30,8 @@ struct probe {
 };
 #define PROBE(name) CLEANUP(probe_close) struct probe name = { .listener = -1 }
 
-MUST_CHECK int probe_open(struct arena *arena, const struct target *target, struct probe *probe,
-                          struct error *err);
+MUST_CHECK int probe_open(struct arena *arena, const struct probe_target *target,
+                          struct probe *probe, struct error *err);
 /* With `greedy`, asks for privileges, a host mount and a secret. */
 MUST_CHECK int probe_run(struct probe *probe, bool greedy, struct error *err);
 /* Has the entry's program run it with no engine and a runsc that does not exist. */
@@ -40,3 +40,6 @@ MUST_CHECK int probe_run_without_runsc(struct probe *probe, struct error *err);
 uint64_t probe_saw(const struct probe *probe, const char *name);
 bool probe_reached_listener(const struct probe *probe);
 void probe_close(struct probe *probe);
+
+/* Runs the probe through the target, and reports a verdict on each of runmoat's promises. */
+void check_promises(struct doctor *doctor, const struct probe_target *target);

@@ -1,9 +1,8 @@
 /* Whether the profiles load, and whether one gives the network away. */
-#include "admin/doctor/profiles.h"
-
 #include <string.h>
 #include <unistd.h>
 
+#include "admin/doctor/doctor.h"
 #include "base/process.h"
 
 enum {

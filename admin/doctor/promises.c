@@ -1,6 +1,4 @@
 /* Judges what the probe saw against what the entry's profile promises. */
-#include "admin/doctor/promises.h"
-
 #include <glob.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -8,6 +6,7 @@
 #include <string.h>
 #include <sys/capability.h>
 
+#include "admin/doctor/probe.h"
 #include "admin/log/reader.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -229,7 +228,7 @@ static int gather(struct evidence *seen, struct error *err)
     return reader.id ? log_read(&reader, err) : fail(err, -EIO, "the engine named no container");
 }
 
-static void probe_and_judge(struct doctor *doctor, const struct target *target)
+static void probe_and_judge(struct doctor *doctor, const struct probe_target *target)
 {
     PROBE(probe);
     struct error text;
@@ -256,7 +255,7 @@ static void probe_and_judge(struct doctor *doctor, const struct target *target)
     }
 }
 
-void check_promises(struct doctor *doctor, const struct target *target)
+void check_promises(struct doctor *doctor, const struct probe_target *target)
 {
     /* Ctrl-C ends the engine's client at once, and doctor when the image is gone. */
     sigset_t endings, before;

@@ -13,7 +13,7 @@ enum {
     FIELDS_SIZE_MAX = 32 * 1024 * 1024
 };
 
-struct parser {
+struct event_parser {
     struct event *event;
     size_t prefixes[JSON_DEPTH_MAX]; /* the size of the path at each open object */
     size_t depth;
@@ -21,7 +21,7 @@ struct parser {
 
 static int on_text(void *context, const char *text, size_t size)
 {
-    const struct parser *p = context;
+    const struct event_parser *p = context;
     struct event *event = p->event;
     if (p->depth == 0 || memchr(text, '\0', size) || event->fields.size > FIELDS_SIZE_MAX)
         return 0;
@@ -45,7 +45,7 @@ static int on_boolean(void *context, int boolean)
 
 static int on_object(void *context)
 {
-    struct parser *p = context;
+    struct event_parser *p = context;
     if (p->depth == JSON_DEPTH_MAX)
         return 0;
     p->prefixes[p->depth++] = p->event->path.size;
@@ -54,7 +54,7 @@ static int on_object(void *context)
 
 static int on_key(void *context, const unsigned char *text, size_t size)
 {
-    struct parser *p = context;
+    struct event_parser *p = context;
     struct buffer *path = &p->event->path;
     path->size = p->prefixes[p->depth - 1];
     if (p->depth > 1)
@@ -65,7 +65,7 @@ static int on_key(void *context, const unsigned char *text, size_t size)
 
 static int on_object_end(void *context)
 {
-    struct parser *p = context;
+    struct event_parser *p = context;
     p->event->path.size = p->prefixes[--p->depth];
     return 1;
 }
@@ -80,7 +80,7 @@ static bool flatten(struct event *event, struct span line)
         .yajl_map_key = on_key,
         .yajl_end_map = on_object_end,
     };
-    struct parser p = { event };
+    struct event_parser p = { event };
     yajl_handle handle = yajl_alloc(&callbacks, NULL, &p);
     /* Whatever prints a value escapes it, bad UTF-8 included. */
     yajl_config(handle, yajl_dont_validate_strings, 1);

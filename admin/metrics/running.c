@@ -56,21 +56,21 @@ void running_add(struct running *running, const struct running_sandbox *sandbox)
     running->count++;
 }
 
-struct walk {
+struct running_walk {
     running_visitor *visit;
     void *context;
 };
 
 static void visit_node(const void *node, VISIT visit, void *context)
 {
-    const struct walk *walk = context;
+    const struct running_walk *walk = context;
     if (visit == postorder || visit == leaf)
         walk->visit(walk->context, *(struct running_sandbox *const *)node);
 }
 
 void running_each(const struct running *running, running_visitor *visit, void *context)
 {
-    twalk_r(running->tree, visit_node, &(struct walk){ visit, context });
+    twalk_r(running->tree, visit_node, &(struct running_walk){ visit, context });
 }
 
 static void store_one(void *array, const struct running_sandbox *sandbox)

@@ -12,7 +12,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "hooks/cgroup/files.h"
-#include "hooks/cgroup/limits.h"
 #include "hooks/cgroup/scope.h"
 
 #define REMOVE_TIMEOUT_USEC (30 * USEC_PER_SEC)

@@ -1,4 +1,4 @@
-/* Where a cgroup's files are. */
+/* A cgroup's files, which differ between v1 and v2: where they are, its limits and its usage. */
 #pragma once
 
 #include "hooks/cgroup/cgroup.h"
@@ -10,3 +10,15 @@ bool cgroup_is_v2(void);
 const char **cgroup_hierarchies(struct arena *arena);
 /* `name` starts with its controller, as in "memory.max". */
 const char *cgroup_file(struct arena *arena, const struct cgroup *cgroup, const char *name);
+
+enum {
+    CPU_PERIOD_USEC = 100000
+};
+
+/* CPU time for each period, in microseconds. */
+uint64_t cgroup_cpu_quota(uint64_t cpus);
+/* v1's shares on v2's scale. */
+uint64_t cgroup_cpu_weight(const struct cgroup_limits *limits);
+
+MUST_CHECK int cgroup_write_limits(const struct cgroup *cgroup, const struct cgroup_limits *limits,
+                                   struct error *err);

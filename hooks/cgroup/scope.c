@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "hooks/cgroup/files.h"
-#include "hooks/cgroup/limits.h"
 
 #define SERVICE "org.freedesktop.systemd1"
 #define OBJECT "/org/freedesktop/systemd1"

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "admin/engines/config_file.h"
-#include "admin/verbs/verbs.h"
+#include "admin/verbs.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"

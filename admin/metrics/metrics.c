@@ -8,7 +8,7 @@
 
 #include "admin/log/reader.h"
 #include "admin/metrics/tally.h"
-#include "admin/verbs/verbs.h"
+#include "admin/verbs.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
