@@ -30,6 +30,7 @@ struct state {
     bool stdio_at_start;
     const struct json *exec_context;
     const struct json *process; /* the defaults of an exec that has no process file */
+    bool parked; /* its clock starts when it is taken. Not stored: only its creator starts it */
 };
 #define NO_STATE ((struct state){ .directory = -1 })
 #define STATE(name) CLEANUP(state_close) struct state name = NO_STATE

@@ -15,6 +15,8 @@
 #include "hooks/cgroup/scope.h"
 
 #define REMOVE_TIMEOUT_USEC (30 * USEC_PER_SEC)
+/* The monitor's clock starts a little later, and should be the one that fires. */
+#define DEADLINE_SLACK_USEC (30 * USEC_PER_SEC)
 
 /* A new v1 cpuset is empty, and takes no process until it is given its parent's. */
 static int inherit_cpuset(const char *parent, const char *child)
@@ -70,16 +72,21 @@ static int make_in(const char *hierarchy, const struct cgroup *cgroup, struct er
 }
 
 int cgroup_create(const struct cgroup *cgroup, const struct cgroup_limits *limits, pid_t pid,
-                  uint64_t lifetime, struct error *err)
+                  struct error *err)
 {
     ARENA(arena);
-    int r = cgroup->unit ? scope_start(cgroup, limits, pid, lifetime, err) : 0;
+    int r = cgroup->unit ? scope_start(cgroup, limits, pid, err) : 0;
     /* On v1, systemd leaves some hierarchies to us. */
     if (!cgroup->unit || !cgroup_is_v2())
         for (const char **hierarchy = cgroup_hierarchies(&arena); r >= 0 && *hierarchy; hierarchy++)
             r = make_in(*hierarchy, cgroup, err);
     /* systemd ignores a limit that it cannot apply, so they are always written here too. */
     return r < 0 ? r : cgroup_write_limits(cgroup, limits, err);
+}
+
+int cgroup_set_deadline(const struct cgroup *cgroup, uint64_t usec_from_now, struct error *err)
+{
+    return cgroup->unit ? scope_set_deadline(cgroup, usec_from_now + DEADLINE_SLACK_USEC, err) : 0;
 }
 
 int cgroup_update(const struct cgroup *cgroup, const struct cgroup_limits *limits,

@@ -35,10 +35,14 @@ struct cgroup_usage {
 MUST_CHECK int cgroup_name(struct arena *arena, const char *cgroups_path, bool systemd,
                            struct cgroup *ret, struct error *err);
 
-/* Makes it and sets its limits. systemd puts `pid` into a scope, and ends that after `lifetime`
- * microseconds. Refuses a cgroup that is in use. */
+/* Makes it and sets its limits. systemd puts `pid` into a scope. Refuses a cgroup that is in use.
+ */
 MUST_CHECK int cgroup_create(const struct cgroup *cgroup, const struct cgroup_limits *limits,
-                             pid_t pid, uint64_t lifetime, struct error *err);
+                             pid_t pid, struct error *err);
+/* A backstop for the time limit: has systemd stop the scope 30 seconds after that has passed. A
+ * deadline that is already set stays. Waits for systemd, and does nothing without it. */
+MUST_CHECK int cgroup_set_deadline(const struct cgroup *cgroup, uint64_t usec_from_now,
+                                   struct error *err);
 MUST_CHECK int cgroup_update(const struct cgroup *cgroup, const struct cgroup_limits *limits,
                              struct error *err);
 /* Changes only the CPU limit, and does not tell systemd. */

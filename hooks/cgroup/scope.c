@@ -1,7 +1,9 @@
 #include "hooks/cgroup/scope.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <systemd/sd-bus.h>
+#include <time.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -13,6 +15,7 @@
 #define MANAGER "org.freedesktop.systemd1.Manager"
 #define TIMEOUT_USEC (60 * USEC_PER_SEC)
 #define STOP_TIMEOUT_USEC (2 * USEC_PER_SEC)
+#define TIMER_ACCURACY_USEC USEC_PER_SEC
 
 /* One method call on the manager, and the job that it may start. */
 struct bus_call {
@@ -102,20 +105,17 @@ static int append_limits(sd_bus_message *call, const struct cgroup_limits *limit
     return r < 0 ? r : sd_bus_message_close_container(call);
 }
 
-static int append_scope(sd_bus_message *call, const struct cgroup *cgroup, pid_t pid,
-                        uint64_t lifetime)
+static int append_scope(sd_bus_message *call, const struct cgroup *cgroup, pid_t pid)
 {
     int r =
         sd_bus_message_append(call, "(sv)(sv)(sv)(sv)(sv)", "Description", "s", "runmoat sandbox",
                               "Slice", "s", cgroup->slice, "Delegate", "b", 1, "CollectMode", "s",
                               "inactive-or-failed", "PIDs", "au", 1, (uint32_t)pid);
-    if (r >= 0)
-        r = append_number(call, "RuntimeMaxUSec", lifetime);
     return r < 0 ? r : append_number(call, "TimeoutStopUSec", STOP_TIMEOUT_USEC);
 }
 
 int scope_start(const struct cgroup *cgroup, const struct cgroup_limits *limits, pid_t pid,
-                uint64_t lifetime, struct error *err)
+                struct error *err)
 {
     CLEANUP(request_free) struct bus_call request = { .unit = cgroup->unit };
     int r = request_open(&request, "StartTransientUnit");
@@ -124,7 +124,7 @@ int scope_start(const struct cgroup *cgroup, const struct cgroup_limits *limits,
     if (r >= 0)
         r = sd_bus_message_open_container(request.call, 'a', "(sv)");
     if (r >= 0)
-        r = append_scope(request.call, cgroup, pid, lifetime);
+        r = append_scope(request.call, cgroup, pid);
     if (r >= 0)
         r = append_limits(request.call, limits);
     if (r >= 0)
@@ -135,6 +135,106 @@ int scope_start(const struct cgroup *cgroup, const struct cgroup_limits *limits,
         r = request_await_job(&request);
     if (sd_bus_error_has_name(&request.error, SERVICE ".UnitExists"))
         r = -EBUSY;
+    return request_result(&request, r, "start", err);
+}
+
+/* A running scope's RuntimeMaxUSec cannot be set, so its deadline is two more transient units:
+ *
+ *     NAME-deadline.timer     is bound to the scope, and so goes when that does
+ *     NAME-deadline.service   does nothing, but conflicts with the scope, so starting it stops that
+ *
+ * systemd forgets both once the timer has stopped. */
+static int append_deadline_unit(sd_bus_message *call, const char *description)
+{
+    int r = sd_bus_message_open_container(call, 'a', "(sv)");
+    if (r < 0)
+        return r;
+    return sd_bus_message_append(call, "(sv)(sv)(sv)(sv)", "Description", "s", description,
+                                 "DefaultDependencies", "b", 0, "IgnoreOnIsolate", "b", 1,
+                                 "CollectMode", "s", "inactive-or-failed");
+}
+
+static int append_timer(sd_bus_message *call, const char *scope, uint64_t since_startup)
+{
+    int r = append_deadline_unit(call, "runmoat sandbox's deadline");
+    if (r >= 0)
+        r = sd_bus_message_append(call, "(sv)(sv)(sv)", "BindsTo", "as", 1, scope, "After", "as", 1,
+                                  scope, "TimersMonotonic", "a(st)", 1, "OnStartupSec",
+                                  since_startup);
+    if (r >= 0)
+        r = append_number(call, "AccuracyUSec", TIMER_ACCURACY_USEC);
+    return r < 0 ? r : sd_bus_message_close_container(call);
+}
+
+static int append_stopper(sd_bus_message *call, const char *service, const char *scope)
+{
+    int r = sd_bus_message_open_container(call, 'a', "(sa(sv))");
+    if (r >= 0)
+        r = sd_bus_message_open_container(call, 'r', "sa(sv)");
+    if (r >= 0)
+        r = sd_bus_message_append(call, "s", service);
+    if (r >= 0)
+        r = append_deadline_unit(call, "Stop a runmoat sandbox that is past its time limit");
+    if (r >= 0)
+        r = sd_bus_message_append(call, "(sv)(sv)(sv)", "Type", "s", "oneshot", "Conflicts", "as",
+                                  1, scope, "ExecStart", "a(sasb)", 1, "/bin/true", 1, "true", 1);
+    for (int depth = 3; r >= 0 && depth > 0; depth--)
+        r = sd_bus_message_close_container(call);
+    return r;
+}
+
+/* A timer that counts from its own start begins again at each reload of systemd. One that counts
+ * from systemd's start does not. */
+static int read_time_since_startup(struct bus_call *request, uint64_t *ret)
+{
+    uint64_t startup;
+    struct timespec now;
+    int r =
+        sd_bus_get_property_trivial(request->bus, SERVICE, OBJECT, MANAGER,
+                                    "UserspaceTimestampMonotonic", &request->error, 't', &startup);
+    if (r < 0)
+        return r;
+    if (clock_gettime(CLOCK_MONOTONIC, &now) < 0)
+        return negative_errno();
+    *ret = (uint64_t)now.tv_sec * USEC_PER_SEC + (uint64_t)now.tv_nsec / 1000 - startup;
+    return 0;
+}
+
+/* Whether the unit is a timer that will go off. */
+static bool is_waiting(const struct bus_call *request)
+{
+    FREED char *object = NULL;
+    FREED char *state = NULL;
+    return sd_bus_path_encode(OBJECT "/unit", request->unit, &object) >= 0 &&
+           sd_bus_get_property_string(request->bus, SERVICE, object, SERVICE ".Unit", "SubState",
+                                      NULL, &state) >= 0 &&
+           text_is(state, "waiting");
+}
+
+int scope_set_deadline(const struct cgroup *cgroup, uint64_t usec_from_now, struct error *err)
+{
+    ARENA(arena);
+    const char *scope = cgroup->unit;
+    int stem = (int)(strlen(scope) - strlen(".scope"));
+    const char *service = arena_printf(&arena, "%.*s-deadline.service", stem, scope);
+    CLEANUP(request_free)
+    struct bus_call request = { .unit = arena_printf(&arena, "%.*s-deadline.timer", stem, scope) };
+    uint64_t now = 0;
+    int r = request_open(&request, "StartTransientUnit");
+    if (r >= 0)
+        r = read_time_since_startup(&request, &now);
+    if (r >= 0)
+        r = sd_bus_message_append(request.call, "s", "fail");
+    if (r >= 0)
+        r = append_timer(request.call, scope, now + usec_from_now);
+    if (r >= 0)
+        r = append_stopper(request.call, service, scope);
+    if (r >= 0)
+        r = request_send(&request);
+    if (r >= 0)
+        r = request_await_job(&request);
+    if (sd_bus_error_has_name(&request.error, SERVICE ".UnitExists") && is_waiting(&request))
+        return 0;
     return request_result(&request, r, "start", err);
 }
 

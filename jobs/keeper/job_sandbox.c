@@ -195,7 +195,9 @@ int job_sandbox_take(const struct job_sandbox *sandbox, const struct caller *cal
     json_add_string(fields, "workdir", sandbox->workdir);
     sandbox->state.ledger->time = plan->limits.time;
     sandbox->state.ledger->output = plan->limits.output;
-    int r = record_start_with(&sandbox->state, plan, fields, err);
+    int r = cgroup_set_deadline(&sandbox->state.cgroup, plan->limits.time, err);
+    if (r >= 0)
+        r = record_start_with(&sandbox->state, plan, fields, err);
     return r < 0 ? r : control_open(&sandbox->state, request, NULL, err);
 }
 

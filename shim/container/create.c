@@ -11,9 +11,6 @@
 #include "shim/control.h"
 #include "shim/runsc/spec.h"
 
-/* systemd's clock starts at `create` and ours at `start`. Ours should be the one that fires. */
-#define SCOPE_SLACK_USEC (30 * USEC_PER_SEC)
-
 struct cgroup_limits container_cgroup_limits(const struct limits *limits)
 {
     /* A guest process costs about two host tasks, and reaching this limit kills the sandbox. So it
@@ -73,6 +70,7 @@ static int make_state(const struct invocation *call, const struct creation *crea
         .pod_id = plan->pod_id,
         .pod_uid = plan->pod_uid,
         .stdio_at_start = pod && call->runsc_shim && !plan->terminal,
+        .parked = creation->parked > 0,
         .exec_context = plan->exec_context,
         .process = json_get(plan->spec, "process"),
     };
@@ -92,14 +90,13 @@ static int make_state(const struct invocation *call, const struct creation *crea
 }
 
 static int make_cgroup(const struct state *state, const struct plan *plan, pid_t monitor,
-                       uint64_t parked, struct error *err)
+                       struct error *err)
 {
     struct cgroup_limits limits = container_cgroup_limits(&plan->limits);
     limits.shares = plan->cpu_shares;
     limits.cpuset = plan->cpuset_cpus;
     state->ledger->owns_cgroup = true; /* first, in case we are killed halfway */
-    int r = cgroup_create(&state->cgroup, &limits, monitor,
-                          parked + plan->limits.time + SCOPE_SLACK_USEC, err);
+    int r = cgroup_create(&state->cgroup, &limits, monitor, err);
     state->ledger->owns_cgroup = r != -EBUSY;
     return r;
 }
@@ -124,8 +121,7 @@ static int shake_hands(const struct creation *creation, const struct state *stat
     CLEANUP(fd_list_close) struct fd_list root = { 0 };
     state->ledger->monitor = child->pid;
 
-    int r =
-        plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, plan, child->pid, creation->parked, err);
+    int r = plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, plan, child->pid, err);
     if (r < 0)
         return r;
     child_proceed(child);

@@ -8,8 +8,13 @@
 int container_start(const struct state *state, struct error *err)
 {
     static const struct fd_list stdio = { { 0, 1, 2 }, 3 };
-    int r = control_call(state, control_request(state->arena, "start"),
-                         state->stdio_at_start ? &stdio : NULL, err);
+    bool starts_clock =
+        state->role != ROLE_MEMBER && !state->parked && state_status(state) == STATUS_CREATED;
+    int r = starts_clock ? cgroup_set_deadline(&state->cgroup, state->ledger->time, err) : 0;
+    if (r < 0)
+        return r;
+    r = control_call(state, control_request(state->arena, "start"),
+                     state->stdio_at_start ? &stdio : NULL, err);
     if (r == -ESRCH)
         return fail(err, r, "container %s has stopped, and cannot be started", state->id);
     return r;
