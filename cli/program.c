@@ -192,6 +192,16 @@ static int run_verb(const struct verb *verb, const struct verb_handler *handlers
     return r;
 }
 
+void program_warn(const char *format, ...)
+{
+    ARENA(arena);
+    va_list args;
+    va_start(args, format);
+    const char *text = arena_vprintf(&arena, format, args);
+    va_end(args);
+    fprintf(stderr, "runmoat: warning: %s\n", text_escape(&arena, text));
+}
+
 /* Engines show the last error in --log, and people read stderr. */
 static void report(const struct invocation *call, const struct error *err)
 {

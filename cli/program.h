@@ -25,3 +25,6 @@ int program_main(const char *name, const struct verb_handler *handlers, int argc
 /* The real path of runmoat itself, also in a helper that it executed. NULL with errno set if it
  * cannot be found. */
 const char *program_runmoat_path(struct arena *arena);
+
+/* Says on stderr what a verb has passed over. */
+void program_warn(const char *format, ...) PRINTF(1, 2);

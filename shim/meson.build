@@ -4,6 +4,7 @@ shim_sources = files(
     'bundle.c',
     'container/child.c',
     'container/create.c',
+    'container/damaged.c',
     'container/destroy.c',
     'container/exec.c',
     'container/pod.c',

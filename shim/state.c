@@ -62,14 +62,21 @@ int state_check_id(const char *id, struct error *err)
     return 0;
 }
 
+/* The part of the record that says what the container holds on the host. */
+static struct json *summarise(struct state *state)
+{
+    struct json *summary = json_new(state->arena, JSON_OBJECT);
+    json_add_uint(summary, "version", RECORD_VERSION);
+    for (size_t i = 0; i < LENGTH(strings); i++)
+        json_add_string(summary, strings[i].key, *string_at(state, i));
+    json_add_string(summary, "role", role_names[state->role]);
+    return summary;
+}
+
 static int write_record(struct state *state)
 {
     BUFFER(text);
-    struct json *record = json_new(state->arena, JSON_OBJECT);
-    json_add_uint(record, "version", RECORD_VERSION);
-    for (size_t i = 0; i < LENGTH(strings); i++)
-        json_add_string(record, strings[i].key, *string_at(state, i));
-    json_add_string(record, "role", role_names[state->role]);
+    struct json *record = summarise(state);
     json_add_uint(record, "runsc_release", state->runsc.release);
     json_add_bool(record, "shared_root", state->runsc.shared_root);
     json_add_bool(record, "shared_mounts", state->runsc.shared_mounts);
@@ -81,47 +88,80 @@ static int write_record(struct state *state)
     return file_replace(state->directory, RECORD, 0600, text.data, text.size);
 }
 
-static int read_record(struct state *state, const struct json *record, struct error *err)
+static int write_summary(struct state *state)
 {
-    if (json_get_uint(record, "version", 0) != RECORD_VERSION)
-        return fail(err, -ENOTSUP, "its state was written by a later release of runmoat");
+    BUFFER(text);
+    json_write(&text, summarise(state));
+    CLOSED int lock = file_open(state->directory, LOCK, O_WRONLY, 0, 0);
+    return lock < 0 ? lock : fd_write_all(lock, text.data, text.size);
+}
+
+static int read_summary(struct state *state, const struct json *record, struct error *err)
+{
+    uint64_t version = json_get_uint(record, "version", 0);
+    if (version > RECORD_VERSION)
+        return fail(err, -ENOTSUP, RECORD " was written by a later release of runmoat");
+    if (version == 0)
+        return fail(err, -EBADMSG, RECORD " has no \"version\"");
     for (size_t i = 0; i < LENGTH(strings); i++) {
         *string_at(state, i) = json_get_string(record, strings[i].key);
         if (strings[i].required && !*string_at(state, i))
-            return fail(err, -EBADMSG, "its state has no \"%s\"", strings[i].key);
+            return fail(err, -EBADMSG, RECORD " has no \"%s\"", strings[i].key);
     }
     for (size_t role = 0; role < LENGTH(role_names); role++)
-        if (text_is(json_get_string(record, "role"), role_names[role]))
+        if (text_is(json_get_string(record, "role"), role_names[role]) &&
+            (role != ROLE_MEMBER || state->pod_id)) {
             state->role = (enum role)role;
-    state->runsc.release = (unsigned)json_get_uint(record, "runsc_release", 0);
-    state->runsc.shared_root = json_get_bool(record, "shared_root");
-    state->runsc.shared_mounts = json_get_bool(record, "shared_mounts");
-    state->runsc.member = state->role == ROLE_MEMBER ? state->id : NULL;
-    state->runsc.monitor = -1;
-    state->stdio_at_start = json_get_bool(record, "stdio_at_start");
-    state->profile = json_get(record, "profile");
-    state->exec_context = json_get(record, "exec_context");
-    state->process = json_get(record, "process");
+            return 0;
+        }
+    return fail(err, -EBADMSG, RECORD " has no valid \"role\"");
+}
+
+/* `name` is the record, or the lock with its summary. Changes `ret` only on success. */
+static int read_record(struct state *ret, const char *name, struct error *err)
+{
+    struct state state = *ret;
+    struct json *record;
+    int r = json_load(state.arena, state.directory, name, 4 * SPEC_SIZE_MAX, &record, err);
+    if (r >= 0)
+        r = read_summary(&state, record, err);
+    if (r < 0)
+        return r;
+    state.runsc.release = (unsigned)json_get_uint(record, "runsc_release", 0);
+    state.runsc.shared_root = json_get_bool(record, "shared_root");
+    state.runsc.shared_mounts = json_get_bool(record, "shared_mounts");
+    state.runsc.member = state.role == ROLE_MEMBER ? state.id : NULL;
+    state.runsc.monitor = -1;
+    state.stdio_at_start = json_get_bool(record, "stdio_at_start");
+    state.profile = json_get(record, "profile");
+    state.exec_context = json_get(record, "exec_context");
+    state.process = json_get(record, "process");
+    *ret = state;
     return 0;
 }
 
-static int map_ledger(struct state *state)
+static int map_ledger(struct state *state, struct error *err)
 {
     struct stat status;
     CLOSED int fd = file_open(state->directory, LEDGER, O_RDWR, 0, 0);
     if (fd < 0)
-        return fd;
+        return fail_code(err, fd, LEDGER);
     if (fstat(fd, &status) < 0 || status.st_size < LEDGER_SIZE)
-        return -EBADMSG;
-    void *page = mmap(NULL, LEDGER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        return fail(err, -EBADMSG, LEDGER " is cut short");
+    struct ledger *page = mmap(NULL, LEDGER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
-        return negative_errno();
+        return fail_errno(err, LEDGER);
+    if (page->version != LEDGER_VERSION) {
+        munmap(page, LEDGER_SIZE);
+        return fail(err, -ENOTSUP, LEDGER " is damaged, or of a later release of runmoat");
+    }
     state->ledger = page;
-    return state->ledger->version == LEDGER_VERSION ? 0 : -ENOTSUP;
+    return 0;
 }
 
-/* The record comes last: with it, the state is whole. */
-static int fill_directory(struct state *state, const char *path)
+/* With the record, the state is whole. The summary comes after it and goes before it, so a summary
+ * with no record is damage, and never a `create` or `delete` at work. */
+static int fill_directory(struct state *state, const char *path, struct error *err)
 {
     const union {
         struct ledger ledger;
@@ -134,8 +174,10 @@ static int fill_directory(struct state *state, const char *path)
     if (r >= 0)
         r = file_replace(state->directory, LEDGER, 0600, &page, sizeof(page));
     if (r >= 0)
-        r = map_ledger(state);
-    return r < 0 ? r : write_record(state);
+        r = map_ledger(state, err);
+    if (r >= 0)
+        r = write_record(state);
+    return r < 0 ? r : write_summary(state);
 }
 
 int state_create(struct state *state, struct error *err)
@@ -146,11 +188,43 @@ int state_create(struct state *state, struct error *err)
         r = negative_errno();
     if (r == -EEXIST)
         return fail(err, r, "container %s already exists", state->id);
-    if (r == 0 && (r = fill_directory(state, path)) < 0) {
+    if (r == 0 && (r = fill_directory(state, path, err)) < 0) {
         state_close(state);
         file_remove_tree(AT_FDCWD, path);
     }
     return r < 0 ? fail_code(err, r, "cannot store the container's state in %s", state->root) : 0;
+}
+
+static bool has_file(int directory, const char *name)
+{
+    return faccessat(directory, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* Docker gives runc the same root. */
+static bool is_ours(int directory)
+{
+    return has_file(directory, LOCK) || has_file(directory, RECORD);
+}
+
+static int open_directory(const char *root, const char *id)
+{
+    ARENA(arena);
+    return file_open(AT_FDCWD, path_from(&arena, root, id), O_PATH | O_DIRECTORY, 0, 0);
+}
+
+/* Whether a failure to read the state is the state's fault, and not this process's. */
+static bool is_damage(const struct state *state, int r)
+{
+    struct stat lock;
+    if (r == -EACCES || r == -EPERM || r == -EMFILE || r == -ENFILE || r == -ENOMEM)
+        return false;
+    if (r != -ENOENT)
+        return true;
+    /* A file is also missing while the container is made or removed. */
+    bool whole = fstatat(state->directory, LOCK, &lock, 0) == 0 && lock.st_size > 0;
+    if (has_file(state->directory, RECORD))
+        return !has_file(state->directory, LEDGER) && has_file(state->directory, RECORD);
+    return whole && fstatat(state->directory, LOCK, &lock, 0) == 0 && lock.st_size > 0;
 }
 
 int state_open(struct arena *arena, const char *root, const char *id, struct state *ret,
@@ -160,21 +234,14 @@ int state_open(struct arena *arena, const char *root, const char *id, struct sta
     if (r < 0)
         return r;
     STATE(state);
-    state.arena = arena;
-    state.root = root;
-    state.id = id;
-    r = state.directory =
-        file_open(AT_FDCWD, path_from(arena, root, id), O_PATH | O_DIRECTORY, 0, 0);
-    if (r < 0)
-        error_set_cause(err, r, "%s", root);
-
-    struct json *record = NULL;
+    state = (struct state){ arena, root, id, .directory = open_directory(root, id) };
+    r = state.directory < 0 ? fail_code(err, state.directory, "%s", root)
+                            : read_record(&state, RECORD, err);
     if (r >= 0)
-        r = json_load(arena, state.directory, RECORD, 4 * SPEC_SIZE_MAX, &record, err);
-    if (r >= 0)
-        r = read_record(&state, record, err);
-    if (r >= 0 && (r = map_ledger(&state)) < 0)
-        error_set_cause(err, r, LEDGER);
+        r = map_ledger(&state, err);
+    if (r < 0 && state.directory >= 0 && is_damage(&state, r))
+        return fail(err, STATE_DAMAGED, "cannot read container %s: %s (delete --force removes it)",
+                    id, arena_strdup(arena, err->text));
     if (r == -ENOENT)
         return fail(err, r, "container %s does not exist", id);
     if (r < 0)
@@ -182,6 +249,21 @@ int state_open(struct arena *arena, const char *root, const char *id, struct sta
     *ret = state;
     state = NO_STATE;
     return 0;
+}
+
+bool state_salvage(struct arena *arena, const char *root, const char *id, struct state *ret)
+{
+    struct error ignored;
+    STATE(state);
+    state = (struct state){ arena, root, id, .directory = open_directory(root, id) };
+    if (state.directory < 0 || !is_ours(state.directory))
+        return false;
+    if (read_record(&state, RECORD, &ignored) < 0)
+        read_record(&state, LOCK, &ignored);
+    map_ledger(&state, &ignored);
+    *ret = state;
+    state = NO_STATE;
+    return true;
 }
 
 int state_open_sandbox(const struct state *state, struct state *ret, struct error *err)
@@ -196,8 +278,10 @@ const char **state_list(struct arena *arena, const char *root)
     struct json *ids = json_new(arena, JSON_ARRAY);
     int count = scandir(root, &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
-        if (access(arena_printf(arena, "%s/%s/" RECORD, root, entries[i]->d_name), F_OK) == 0)
-            json_add_string(ids, NULL, entries[i]->d_name);
+        const char *id = entries[i]->d_name;
+        CLOSED int directory = id[0] == '.' ? -1 : open_directory(root, id);
+        if (directory >= 0 && is_ours(directory))
+            json_add_string(ids, NULL, id);
         free(entries[i]);
     }
     return json_as_strings(arena, ids);
@@ -207,13 +291,17 @@ int state_remove(const char *root, const char *id, struct error *err)
 {
     ARENA(arena);
     const char *path = path_from(&arena, root, id);
-    /* Docker gives runc the same root. Our directories are empty or have a lock. */
-    if (rmdir(path) == 0 || access(path_from(&arena, path, LOCK), F_OK) < 0)
+    CLOSED int directory = open_directory(root, id);
+    if (rmdir(path) == 0 || directory < 0 || !is_ours(directory))
         return 0;
+    /* By its path: a monitor that closed a descriptor of its lock would lose it. */
+    const char *lock = path_from(&arena, path, LOCK);
+    if (truncate(lock, 0) < 0 && errno != ENOENT && errno != EISDIR)
+        return fail_errno(err, "cannot empty %s", lock);
     /* The lock goes last, so that what a killed `delete` leaves is still known as ours. */
     for (const char *const *name = (const char *[]){ RECORD, LEDGER, STATE_CONTROL, NULL }; *name;
          name++)
-        unlink(path_from(&arena, path, *name));
+        file_remove_tree(directory, *name);
     int r = file_remove_tree(AT_FDCWD, path);
     return r < 0 ? fail_code(err, r, "cannot remove %s", path) : 0;
 }

@@ -2,7 +2,8 @@
  *
  *     runmoat.json   what `create` decided; never changed
  *     ledger         see shim/ledger.h
- *     lock           held by the monitor for as long as it lives
+ *     lock           held by the monitor for as long as it lives. It has a copy of the record's
+ *                    summary, from which `delete --force` works if the record is damaged
  *     control        the monitor's socket */
 #pragma once
 
@@ -12,6 +13,7 @@
 #include "shim/runsc/runsc.h"
 
 #define STATE_CONTROL "control"
+#define STATE_DAMAGED (-EUCLEAN)
 
 struct state {
     struct arena *arena;
@@ -39,12 +41,17 @@ MUST_CHECK int state_check_id(const char *id, struct error *err);
 
 /* Stores a new container, from the fields of `state` but `directory` and `ledger`. */
 MUST_CHECK int state_create(struct state *state, struct error *err);
-/* -ENOENT if there is no such container. */
+/* -ENOENT if there is no such container. STATE_DAMAGED if its record or its ledger is missing,
+ * unreadable or of a later release. */
 MUST_CHECK int state_open(struct arena *arena, const char *root, const char *id, struct state *ret,
                           struct error *err);
+/* Opens what can be read of a container that state_open refused. `rootfs` is NULL if nothing of the
+ * record can, and else at least its strings and role are set. `ledger` may be NULL. Returns false
+ * if there is no directory of runmoat's. */
+bool state_salvage(struct arena *arena, const char *root, const char *id, struct state *ret);
 /* The state of the container that owns the sandbox: a member's pod, or else the same one. */
 MUST_CHECK int state_open_sandbox(const struct state *state, struct state *ret, struct error *err);
-/* Every container's id, sorted and ended by NULL. */
+/* Every container's id, sorted and ended by NULL. Some may be half made or half removed. */
 const char **state_list(struct arena *arena, const char *root);
 /* Also what a killed `create` left. Leaves another runtime's container of that id alone. */
 MUST_CHECK int state_remove(const char *root, const char *id, struct error *err);

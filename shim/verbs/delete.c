@@ -1,3 +1,4 @@
+#include "shim/container/damaged.h"
 #include "shim/verbs/operand.h"
 
 int verb_delete(const struct invocation *call, char **args, struct error *err)
@@ -6,8 +7,8 @@ int verb_delete(const struct invocation *call, char **args, struct error *err)
     bool force = false;
     const struct option_spec flags[] = { { "force", 'f', .flag = &force }, { 0 } };
     int r = open_operand(call, flags, args, 0, &state, err);
-    if (r == -ENOENT && force)
-        return state_remove(call->root, args[0], err);
+    if (force && (r == -ENOENT || r == STATE_DAMAGED))
+        return container_destroy_damaged(call, args[0], r == STATE_DAMAGED, err);
     if (r < 0)
         return r;
 

@@ -41,7 +41,9 @@ int verb_list(const struct invocation *call, char **args, struct error *err)
     for (const char **id = state_list(call->arena, call->root); *id; id++) {
         STATE(state);
         r = state_open(call->arena, call->root, *id, &state, err);
-        if (r == -ENOENT) /* deleted meanwhile */
+        if (r == STATE_DAMAGED || r == -EINVAL)
+            program_warn("%s", err->text);
+        if (r == STATE_DAMAGED || r == -EINVAL || r == -ENOENT)
             continue;
         if (r < 0)
             return r;
