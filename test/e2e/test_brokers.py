@@ -10,6 +10,7 @@ from lab.client import CUT_OR_REFUSED, Client
 from lab.internet import METADATA, OTHER_PRIVATE, PRIVATE, PROXY_PORT, PUBLIC, REFUSING, RESOLVER
 
 KEY = "real-key-5f1c0a77"
+CURL_CUT = (18, 56)  # its statuses for a body that ends early, and for a reset
 API = "api.example.test"
 RATES = "rates.broker"
 newest = pytest.mark.docker("28")
@@ -325,13 +326,19 @@ def test_a_body_that_never_comes_is_not_blamed_on_the_upstream(client, internet)
 
 @newest
 def test_a_response_that_was_cut_does_not_pass_for_whole(client, internet):
-    for framing in (
-        "Content-Length: 9\r\n\r\nhalf",
-        "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n",
-    ):
+    def fetch(framing):
         head = f"HTTP/1.1 200 OK\r\n{framing}".encode()
-        internet.pages["/v1/rates/cut"] = lambda web, head=head: web.raw(head)
-        assert client.sh(f"curl -s http://{RATES}/v1/rates/cut")[0] != 0
+        internet.pages["/v1/rates/cut"] = lambda web: web.raw(head)
+        return client.sh(f"curl -s http://{RATES}/v1/rates/cut")[:2]
+
+    for framing, rest in (
+        ("Content-Length: 9\r\n\r\nhalf", " more"),
+        ("Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n", "5\r\n more\r\n0\r\n\r\n"),
+    ):
+        assert fetch(framing + rest) == (0, "half more")
+        code, shown = fetch(framing)
+        assert code in CURL_CUT and "half".startswith(shown)
+    assert len(internet.requests) == 4
 
 
 @newest
@@ -350,7 +357,7 @@ def test_sizes_and_rate_are_limited(client, internet, audit):
     assert b"limits.response" in small("GET /v1/rates/big")
     internet.pages["/v1/rates/big"] = lambda web: web.raw(b"HTTP/1.1 200 OK\r\n\r\n" + b"x" * 11)
     code, shown, _ = client.sh("curl -s http://small.broker/v1/rates/big")
-    assert code != 0 and len(shown) <= 10
+    assert code in CURL_CUT and len(shown) <= 10
     assert audit.wait("broker", path="/v1/rates/big", status=200)["verdict"] == "denied"
 
     assert [status(call(client, host="rare.broker")) for _ in range(3)] == [200, 200, 429]

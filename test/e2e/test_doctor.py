@@ -125,6 +125,8 @@ def test_a_profile_that_lets_secrets_in_fails(docker, tmp_path, profile):
 def test_an_interrupted_doctor_leaves_nothing(docker, tmp_path):
     before = set(docker.output("images", "-aq").split())
     command = [RUNMOAT, "doctor", "docker", "--config", daemon_json(tmp_path, runmoat=RUNMOAT)]
+    # A shell ignores SIGINT in what it starts in the background, and so in test/run's lanes.
+    command = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as doctor:
         # Stopped between looks, so that it cannot finish unseen.
         def is_probing():

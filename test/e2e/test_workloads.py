@@ -75,7 +75,9 @@ def test_the_loop_of_an_agent_stack_works_through_the_sdk(docker, leftovers):
 
 
 def test_agent_installs_packages_into_a_root_that_is_thrown_away(docker):
-    assert docker.sh(INSTALL, image="debian").stdout == ""
+    refused = docker.sh(INSTALL, image="debian")
+    assert refused.stdout == ""
+    assert "requires superuser privilege" in refused.stderr
     container = docker.start("debian", "sh", "-ec", INSTALL, profile="agent")
     assert container.wait() == 0, container.logs().stderr
     assert container.logs().stdout == "55\n"
@@ -96,9 +98,11 @@ def test_agent_is_root_with_bounds(docker):
 
 
 def test_agent_cannot_fork_past_the_process_limit(docker):
-    script = "for n in $(seq 40); do sleep 1000 >/dev/null 2>&1 & done; echo all"
-    assert docker.sh(script, profile="agent").stdout == "all\n"
-    assert docker.sh(script, "--pids-limit=16", profile="agent").stdout == ""
+    script = "echo ran; for n in $(seq 40); do sleep 1000 >/dev/null 2>&1 & done; echo all"
+    assert docker.sh(script, profile="agent").stdout == "ran\nall\n"
+    result = docker.sh(script, "--pids-limit=16", profile="agent")
+    assert (result.returncode, result.stdout) == (2, "ran\n")
+    assert "can't fork" in result.stderr
 
 
 def test_analysis_has_one_cpu_and_five_gibibytes(docker):
