@@ -166,13 +166,9 @@ static int execute_elsewhere(const struct verb *verb, struct arena *arena, char 
     const char *runmoat = program_runmoat_path(arena), *path = runmoat;
     if (!runmoat)
         return fail_errno(err, "cannot find runmoat's own path");
-    if (!text_is(verb->program, RUNMOAT)) {
-        path = program_find_helper(arena, verb->program);
-        /* The link that selects a profile such as "admin" has a helper's name. */
-        FREED char *real = path ? realpath(path, NULL) : NULL;
-        if (!real || text_is(real, runmoat))
-            path = path_from(arena, RUNMOAT_LIBEXECDIR, verb->program);
-    }
+    if (!text_is(verb->program, RUNMOAT))
+        path = program_find_helper(arena, verb->program)
+                   ?: path_from(arena, RUNMOAT_LIBEXECDIR, verb->program);
     if (setenv(PATH_VARIABLE, runmoat, 1) == 0)
         execv(path, argv);
     return fail_errno(err, "cannot run %s, which \"%s\" needs", path, verb->name);

@@ -141,7 +141,8 @@ static void check_helpers(struct doctor *doctor)
 {
     static const char *const helpers[] = { HELPER_NAMES };
     for (size_t i = 0; i < LENGTH(helpers); i++)
-        if (!program_find_helper(doctor->arena, helpers[i])) {
+        if (!text_is(helpers[i], "runmoat-admin") && /* which is this program */
+            !program_find_helper(doctor->arena, helpers[i])) {
             doctor_report(doctor, FAILED, "programs", "install runmoat again",
                           "%s is neither beside runmoat nor in " RUNMOAT_LIBEXECDIR, helpers[i]);
             return;
