@@ -75,7 +75,9 @@ def test_a_late_start_gets_all_its_time(bundle, audit):
     assert box.create().returncode == 0, box.stderr
     created, scope = time.monotonic(), cgroup_of(box.pid).name
     assert not deadline_units()
-    wait_for(lambda: time.monotonic() > created + 10 + SLACK + 2, "a deadline from `create` to pass")
+    wait_for(
+        lambda: time.monotonic() > created + 10 + SLACK + 2, "a deadline from `create` to pass"
+    )
     assert box.state()["status"] == "created"
 
     before = time.monotonic()
