@@ -12,6 +12,7 @@ from lab import output, run, wait_for
 from lab.jobs import BUSYBOX, Caller, Pool
 from lab.leftovers import processes
 from lab.sandbox import cgroup_of, kernel_pids, memory_limit
+from lab.stalls import stopped
 
 pytestmark = pytest.mark.guest
 
@@ -103,6 +104,31 @@ def test_a_pooled_sandboxs_deadline_is_its_callers():
             assert before < deadline_of(scope) - 50 - SLACK < time.monotonic()
         assert running.returncode == 0
         wait_for(lambda: not deadline_units(), deadline_units)
+
+
+def test_a_second_start_moves_no_deadline_and_a_new_scope_gets_its_own(bundle):
+    box = bundle("sleep", "1000", flags=["--systemd-cgroup"])
+    box.spec["linux"]["cgroupsPath"] = f"system.slice:test:{box.id}"
+    scope = f"test-{box.id}.scope"
+    assert box.create().returncode == 0, box.stderr
+    starts = []
+
+    def start_up_to_the_monitor():
+        starts.append(subprocess.Popen([*box.command, "start", box.id], stderr=subprocess.PIPE))
+        sockets = ["ss", "--processes", "--socket=unix_seqpacket"]
+        wait_for(lambda: f"pid={starts[-1].pid}," in output(*sockets), "its call on the monitor")
+
+    with stopped(box.pid):
+        start_up_to_the_monitor()
+        deadline = deadline_of(scope)
+        start_up_to_the_monitor()
+    errors = sorted(one.communicate(timeout=120)[1] for one in starts)
+    assert errors[0] == b"" and b"started already" in errors[1]
+    assert deadline_of(scope) == pytest.approx(deadline, abs=0.2)
+
+    box("delete", "--force", box.id, check=True)
+    box.start()
+    assert deadline_of(scope) > deadline + 0.2
 
 
 def test_nothing_starts_without_its_deadline(bundle, audit):
