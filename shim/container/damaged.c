@@ -3,7 +3,9 @@
 
 #include <fcntl.h>
 #include <mntent.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/pidfd.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -27,18 +29,17 @@ static bool shows_scratch(const char *rootfs)
     return ours;
 }
 
-static bool has_monitor(const struct state *state)
-{
-    CLOSED int monitor = state_open_monitor(state);
-    return monitor >= 0;
-}
-
 int container_destroy_damaged(const struct invocation *call, const char *id, bool damaged,
                               struct error *err)
 {
     STATE(found);
-    if (!state_salvage(call->arena, call->root, id, &found) || !(damaged || has_monitor(&found)))
+    bool ours = state_salvage(call->arena, call->root, id, &found);
+    CLOSED int monitor = ours ? state_open_monitor(&found) : -1;
+    if (!ours || (!damaged && monitor < 0))
         return state_remove(call->root, id, err);
+    /* If it were asked to end, it would put the damaged ledger's figures on record. */
+    if (monitor >= 0 && !found.ledger)
+        pidfd_send_signal(monitor, SIGKILL, NULL, 0);
 
     /* Without the record, the ledger would ask for the removal of things that have no name. */
     struct ledger stand_in = { 0 };

@@ -77,6 +77,7 @@ def test_it_is_named_by_list_and_removed_by_force(bundle, audit, leftovers, name
             assert [end["reason"] for end in audit.events("end", id=box.id)] == ["killed"]
         else:
             assert f"the audit log may have no end for container {box.id}" in said
+            assert not audit.events("end", id=box.id)
     assert (sound("list").stderr, sound.state()["status"]) == ("", "created")
     for box in (sound, alive, dead):
         box.remove()
