@@ -65,14 +65,15 @@ may_include = {
     'oci': 'base profiles',
     'hooks': 'base profiles',
     'cli': 'base profiles',
-    'guest': 'base',
+    'channel': 'base',
+    'guest': 'base channel/channel.h',
     'gateway': 'base profiles hooks/network',
-    'shim': 'base profiles oci hooks cli guest',
+    'shim': 'base profiles oci hooks cli channel/control.h',
     'jobs/protocol': 'base profiles oci cli',
     'jobs/client': 'base profiles cli jobs/protocol shim/monitor/stream.h shim/state.h shim/verbs/verbs.h',
     'jobs/pool': 'base profiles cli jobs/protocol',
     'jobs/queue': 'base jobs/protocol',
-    'jobs/keeper': 'base profiles oci hooks cli guest shim jobs/protocol',
+    'jobs/keeper': 'base profiles oci hooks cli shim jobs/protocol',
     'jobs/collect': 'base profiles guest/launcher/launcher.h jobs/protocol',
     'jobs/unpack': 'base',
     'admin': 'base profiles hooks cli shim guest/probe/names.h',
@@ -96,6 +97,7 @@ subdir('profiles')
 subdir('oci')
 subdir('hooks')
 subdir('cli')
+subdir('channel')
 subdir('gateway')
 subdir('shim')
 subdir('jobs')
@@ -111,18 +113,22 @@ in_any_image = {
     'link_args': ['-static-pie', '-fno-sanitize=all'],
     'override_options': ['b_sanitize=none', 'b_pie=false'],
 }
-launcher_sources = files(
-    'guest/launcher/await.c',
-    'guest/launcher/end.c',
-    'guest/launcher/init.c',
-    'guest/launcher/job.c',
+launcher_sources = channel_shared_sources + files(
+    'base/arena.c',
+    'base/buffer.c',
+    'base/fd.c',
+    'base/span.c',
+    'base/wipe.c',
+    'guest/launcher/agent.c',
     'guest/launcher/main.c',
+    'guest/launcher/processes.c',
 )
 openssl = dependency('openssl', version: '>= 3.0')
 
 # Each is installed in libexec, and doctor checks for it.
 helpers = {
     'runmoat-admin': {'sources': 'admin/main.c', 'dependencies': admin},
+    'runmoat-channel': {'sources': 'channel/main.c', 'dependencies': [channel, confine]},
     'runmoat-collect': {'sources': 'jobs/collect/main.c', 'dependencies': [job_collect, confine]},
     'runmoat-dialler': {'sources': dialler_main, 'dependencies': gateway},
     'runmoat-fence': {'sources': fence_main, 'dependencies': gateway},

@@ -47,6 +47,8 @@ MUST_CHECK int json_load(struct arena *arena, int directory, const char *path, s
 /* Appends the value and a newline. Bad UTF-8 in a string becomes U+FFFD. */
 void json_write(struct buffer *out, const struct json *value);
 void json_write_pretty(struct buffer *out, const struct json *value);
+/* As a file in memory, for another process to read. */
+MUST_CHECK int json_to_file(const struct json *value, struct error *err);
 /* To stdout, indented. */
 MUST_CHECK int json_print(const struct json *value, struct error *err);
 

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <yajl/yajl_gen.h>
 
+#include "base/fd.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -105,4 +106,12 @@ int json_print(const struct json *value, struct error *err)
     if (fputs(buffer_text(&text), stdout) < 0 || fflush(stdout) != 0)
         return fail_errno(err, "cannot write to stdout");
     return 0;
+}
+
+int json_to_file(const struct json *value, struct error *err)
+{
+    BUFFER(text);
+    json_write(&text, value);
+    int file = fd_from_bytes("json", text.data, text.size);
+    return file < 0 ? fail_code(err, file, "cannot make a file in memory") : file;
 }

@@ -22,7 +22,7 @@ job_keeper_sources = files(
     'keeper/job_sandbox.c',
     'keeper/keeper.c',
     'keeper/session.c',
-    'keeper/spec.c',
+    'keeper/plan.c',
 )
 job_keeper = declare_dependency(
     link_with: static_library('job_keeper', job_keeper_sources, dependencies: job_keeper_needs),

@@ -70,6 +70,32 @@ int changes_enforce(const struct rewrite *rw)
                 rw->profile->name, buffer_text(&reasons));
 }
 
+static bool is_listed(const struct change *changes, const struct change *change)
+{
+    for (; changes; changes = changes->next)
+        if (text_is(changes->message, change->message))
+            return true;
+    return false;
+}
+
+struct change *changes_join(struct arena *arena, const struct change *first,
+                            const struct change *second)
+{
+    struct change *all = NULL, **end = &all;
+    const struct change *lists[] = { first, second };
+    for (size_t i = 0; i < LENGTH(lists); i++) {
+        for (const struct change *change = lists[i]; change; change = change->next) {
+            if (i > 0 && is_listed(first, change))
+                continue;
+            struct change *copy = *end = arena_new(arena, struct change);
+            *copy = *change;
+            copy->next = NULL;
+            end = &copy->next;
+        }
+    }
+    return all;
+}
+
 const char *change_describe(struct arena *arena, const struct change *change)
 {
     if (!change->remedy)

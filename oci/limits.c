@@ -98,6 +98,23 @@ int pass_update(struct rewrite *rw)
     return r;
 }
 
+int rewrite_order(struct arena *arena, const struct profile *profile, uint64_t time, uint64_t size,
+                  struct update_plan *ret, struct error *err)
+{
+    struct rewrite rw = { .arena = arena,
+                          .err = err,
+                          .profile = profile,
+                          .rule = "limits",
+                          .plan.limits = profile->limits };
+    rw.changes_end = &rw.plan.changes;
+    if (time > 0)
+        clamp(&rw, &wall_clock, time, ASKED);
+    if (size > 0)
+        clamp(&rw, &output, size, ASKED);
+    *ret = (struct update_plan){ rw.plan.limits, .changes = rw.plan.changes };
+    return changes_enforce(&rw);
+}
+
 static uint64_t get_pod_number(const struct rewrite *rw, const char *key)
 {
     const char *text = json_get_string(rw->annotations, key);
@@ -179,8 +196,10 @@ int pass_rlimits(struct rewrite *rw)
 {
     struct limits *limits = &rw->plan.limits;
     uint64_t files = SMALLER(limits->open_files, rw->facts->open_files_max);
+    /* An agent can start a command in a sandbox that is full, and gives it the real limit. */
+    uint64_t tasks = limits->processes + (rw->facts->workspace ? limits->execs + 1 : 0);
     struct rlimit_pair ours[] = {
-        { "RLIMIT_NPROC", limits->processes, limits->processes },
+        { "RLIMIT_NPROC", tasks, tasks },
         { "RLIMIT_NOFILE", files, files },
         { "RLIMIT_CORE", 0, 0 },
         { "RLIMIT_FSIZE", UINT64_MAX, UINT64_MAX },

@@ -126,7 +126,7 @@ int rewrite_spec(struct arena *arena, const struct json *spec, const struct prof
 }
 
 int rewrite_exec(struct arena *arena, const struct json *process, const struct profile *profile,
-                 const struct json *exec_context, struct exec_plan *ret, struct error *err)
+                 const struct json *exec_context, struct process_plan *ret, struct error *err)
 {
     int r = schema_check_process(process, err);
     if (r < 0)
@@ -150,7 +150,7 @@ int rewrite_exec(struct arena *arena, const struct json *process, const struct p
     if (r < 0)
         return r;
     json_add_copy(rw.new_process, "rlimits", json_get(exec_context, "rlimits"));
-    *ret = (struct exec_plan){
+    *ret = (struct process_plan){
         .process = rw.new_process,
         .changes = rw.plan.changes,
         .command = rw.plan.command,

@@ -186,7 +186,7 @@ MUST_CHECK int rewrite_spec(struct arena *arena, const struct json *spec,
                             const struct profile *profile, const struct host_facts *facts,
                             struct plan *ret, struct error *err);
 
-struct exec_plan {
+struct process_plan {
     struct json *process; /* for runsc exec --process */
     struct change *changes;
     const char *const *command;
@@ -198,7 +198,7 @@ struct exec_plan {
  */
 MUST_CHECK int rewrite_exec(struct arena *arena, const struct json *process,
                             const struct profile *profile, const struct json *exec_context,
-                            struct exec_plan *ret, struct error *err);
+                            struct process_plan *ret, struct error *err);
 
 struct update_plan {
     struct limits limits;
@@ -214,6 +214,14 @@ MUST_CHECK int rewrite_update(struct arena *arena, const struct json *resources,
                               const struct limits *limits, struct update_plan *ret,
                               struct error *err);
 
+/* A job's or a call's --time and --output, where 0 leaves the profile's. Refuses as rewrite_spec.
+ */
+MUST_CHECK int rewrite_order(struct arena *arena, const struct profile *profile, uint64_t time,
+                             uint64_t size, struct update_plan *ret, struct error *err);
+
+/* A copy of `first`, and then those of `second` that say something else. */
+struct change *changes_join(struct arena *arena, const struct change *first,
+                            const struct change *second);
 /* The message with its remedy, as the user sees it after "runmoat: ". Not yet escaped. */
 const char *change_describe(struct arena *arena, const struct change *change);
 /* Appends an object for each change to `array`, for `explain --json` and the audit log. */

@@ -17,35 +17,9 @@ struct json *control_request(struct arena *arena, const char *name)
     return request;
 }
 
-void control_answer(int socket, int result, const struct error *err, const struct fd_list *fds)
-{
-    ARENA(arena);
-    struct json *answer = json_new(&arena, JSON_OBJECT);
-    if (result < 0) {
-        json_add_string(answer, "error", err->text);
-        json_add_int(answer, "code", -result);
-    }
-    message_send(socket, answer, fds);
-}
-
-int control_result(const struct json *answer, struct error *err)
-{
-    if (!json_get_string(answer, "error"))
-        return 0;
-    int r = -(int)LARGER(json_get_uint(answer, "code", EIO) % 4096, 1);
-    return fail(err, r, "%s", json_get_string(answer, "error"));
-}
-
 int control_await(int socket, struct fd_list *ret_fds, struct error *err)
 {
-    ARENA(arena);
-    struct json *answer;
-    if (fd_wait(socket, POLLIN, ANSWER_TIMEOUT_MS) == 0)
-        return fail(err, -ETIMEDOUT, "the container's monitor does not answer");
-    int r = message_receive(&arena, socket, &answer, ret_fds);
-    if (r < 0)
-        return fail(err, -EPIPE, "the container's monitor has ended");
-    return control_result(answer, err);
+    return message_await(socket, "the container's monitor", ANSWER_TIMEOUT_MS, ret_fds, err);
 }
 
 int control_open(const struct state *state, const struct json *request, const struct fd_list *fds,

@@ -16,9 +16,5 @@ MUST_CHECK int control_open(const struct state *state, const struct json *reques
 MUST_CHECK int control_call(const struct state *state, const struct json *request,
                             const struct fd_list *fds, struct error *err);
 
-/* Answers with success, or for a negative `result`, with `err`. `fds` may be NULL. */
-void control_answer(int socket, int result, const struct error *err, const struct fd_list *fds);
-/* The result that control_answer put into `answer`. */
-MUST_CHECK int control_result(const struct json *answer, struct error *err);
 /* Reads an answer. -EPIPE if the peer has gone. */
 MUST_CHECK int control_await(int socket, struct fd_list *ret_fds, struct error *err);

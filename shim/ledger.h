@@ -2,6 +2,9 @@
  * monitors and the verbs all map. Its blocks are allocated at creation, so a full disk cannot stop
  * an update, and it outlives a monitor that was killed.
  *
+ * Only the container's monitor writes its status and limits. The creator notes what it made on the
+ * host, and the rest are counters.
+ *
  * Later releases read it. Add fields at the end, where older ledgers hold zero, and change no
  * number's meaning. */
 #pragma once
@@ -11,6 +14,7 @@
 
 enum {
     LEDGER_VERSION = 1,
+    MONITOR_PROTOCOL = 1,
     LEDGER_SIZE = 4096
 };
 
@@ -60,6 +64,8 @@ struct ledger {
     struct output_account container_output, exec_output;
 
     _Atomic uint64_t input_records; /* about how many bytes of `input` events a job has written */
+
+    _Atomic uint32_t protocol; /* what its monitor speaks: see shim/container/legacy.h */
 };
 
 _Static_assert(sizeof(struct ledger) <= LEDGER_SIZE, "the ledger is one page");

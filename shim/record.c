@@ -40,34 +40,32 @@ void describe_limits(struct json *fields, const struct limits *limits)
     json_add_uint(object, "output", limits->output);
 }
 
-int record_start(const struct state *state, const struct plan *plan, struct error *err)
+struct json *describe_start(struct arena *arena, const struct plan *plan)
 {
-    ARENA(arena);
-    return record_start_with(state, plan, json_new(&arena, JSON_OBJECT), err);
-}
-
-int record_start_with(const struct state *state, const struct plan *plan, struct json *fields,
-                      struct error *err)
-{
-    json_add_string(fields, "profile", state->profile_name);
+    struct json *fields = json_new(arena, JSON_OBJECT);
     json_add_strings(fields, "command", plan->command);
     json_add_string(fields, "image", plan->image);
     json_add_string(fields, "name", plan->name);
-    if (state->role == ROLE_MEMBER)
-        json_add_string(fields, "pod", state->pod_id);
     json_add_uint(fields, "uid", plan->uid);
-    json_add_uint(fields, "runsc", state->runsc.release);
-    if (state->role != ROLE_MEMBER)
+    if (plan->role != ROLE_MEMBER)
         describe_limits(fields, &plan->limits);
     changes_to_json(plan->changes, json_add_array(fields, "changes"));
+    return fields;
+}
 
+int record_start(const struct state *state, struct json *fields, struct error *err)
+{
+    json_add_string(fields, "profile", state->profile_name);
+    if (state->role == ROLE_MEMBER)
+        json_add_string(fields, "pod", state->pod_id);
+    json_add_uint(fields, "runsc", state->runsc.release);
     state->ledger->started = clock_boot_usec();
     int r = audit_append(state->audit_log, state->id, "start", fields, err);
     state->ledger->end_is_due = r == 0;
     return r;
 }
 
-int record_exec(const struct state *state, const char *name, const struct exec_plan *plan,
+int record_exec(const struct state *state, const char *name, const struct process_plan *plan,
                 struct error *err)
 {
     ARENA(arena);
@@ -134,13 +132,6 @@ void record_lost_exec(const struct state *sandbox, const char *member, const cha
     struct state container = *sandbox;
     container.id = member ? member : sandbox->id;
     record_event(&container, "exec_end", fields);
-}
-
-void record_stop(const struct state *state, int status, const struct json *fields)
-{
-    state->ledger->exit_status = status;
-    state->ledger->status = STATUS_STOPPED;
-    record_end(state, fields);
 }
 
 void record_end(const struct state *state, const struct json *fields)

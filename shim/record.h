@@ -8,13 +8,12 @@ const char *reason_name(enum reason reason);
 /* An event that nothing waits on. If it cannot be written, that is counted for the `end` event. */
 void record_event(const struct state *state, const char *event, const struct json *fields);
 
-/* These fail if they cannot be written, since what is not on record does not run. */
-MUST_CHECK int record_start(const struct state *state, const struct plan *plan, struct error *err);
-/* With more `fields`. */
-MUST_CHECK int record_start_with(const struct state *state, const struct plan *plan,
-                                 struct json *fields, struct error *err);
+struct json *describe_start(struct arena *arena, const struct plan *plan);
+/* These fail if they cannot be written, since what is not on record does not run. This one adds to
+ * the `fields` of describe_start. */
+MUST_CHECK int record_start(const struct state *state, struct json *fields, struct error *err);
 MUST_CHECK int record_exec(const struct state *state, const char *name,
-                           const struct exec_plan *plan, struct error *err);
+                           const struct process_plan *plan, struct error *err);
 
 /* Something was refused before it had any state. `err` says why. */
 void record_refusal(const char *audit_log, const char *id, const char *profile,
@@ -30,9 +29,6 @@ void describe_ending(struct json *fields, enum reason reason, int status, uint64
 
 /* The end of an exec whose own monitor was killed. `member` may be NULL. */
 void record_lost_exec(const struct state *sandbox, const char *member, const char *name);
-
-/* A monitor's last act: stores the exit status, and writes the `end` event. */
-void record_stop(const struct state *state, int status, const struct json *fields);
 
 /* Writes the `end` event from the ledger, unless it is written or nothing started. `fields` has
  * what only the monitor knows, or is NULL. */

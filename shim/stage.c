@@ -80,8 +80,8 @@ int stage_create(const struct limits *limits, bool on_disk, int inner_network, s
         return fail_code(err, r, "cannot make " STAGE_DIRECTORY);
     if (mount("runmoat", STAGE_DIRECTORY, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0711,size=64m") <
             0 ||
-        mkdir(STAGE_DIRECTORY "/containers", 0711) < 0 || mkdir(STAGE_EXECS, 0700) < 0 ||
-        mkdir(SCRATCH, 0700) < 0 || mknod(STAGE_INNER_NETWORK, S_IFREG | 0600, 0) < 0 ||
+        mkdir(STAGE_DIRECTORY "/containers", 0711) < 0 || mkdir(SCRATCH, 0700) < 0 ||
+        mknod(STAGE_INNER_NETWORK, S_IFREG | 0600, 0) < 0 ||
         mount(fd_path(inner_network).text, STAGE_INNER_NETWORK, NULL, MS_BIND, NULL) < 0)
         return fail_errno(err, "cannot set up " STAGE_DIRECTORY);
 

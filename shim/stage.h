@@ -3,7 +3,6 @@
  *
  *     runsc/                    runsc's state
  *     network                   the inner network namespace
- *     execs/NAME                each exec's pid in the guest
  *     scratch/                  the capped filesystem: each root's changes, and shared directories
  *     containers/ID/            a private bundle: config.json, image/, rootfs/, guest/, mounts/N,
  *                               and behind some of those, a mask (empty-N) or a tmpfs (sized-N) */
@@ -13,7 +12,6 @@
 
 #define STAGE_INNER_NETWORK STAGE_DIRECTORY "/network"
 #define STAGE_SHARED STAGE_DIRECTORY "/scratch/shared"
-#define STAGE_EXECS STAGE_DIRECTORY "/execs"
 
 /* Detached copies of the host objects that a plan names. They must be made in the host's mount
  * namespace, and are then carried into the sandbox's. */

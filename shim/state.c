@@ -166,7 +166,7 @@ static int fill_directory(struct state *state, const char *path, struct error *e
     const union {
         struct ledger ledger;
         char bytes[LEDGER_SIZE];
-    } page = { .ledger.version = LEDGER_VERSION };
+    } page = { .ledger = { LEDGER_VERSION, .protocol = MONITOR_PROTOCOL } };
     state->directory = file_open(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0, 0);
     int r = state->directory;
     if (r >= 0 && mknodat(state->directory, LOCK, S_IFREG | 0600, 0) < 0)
@@ -353,6 +353,11 @@ enum status state_status(const struct state *state)
     /* A monitor that is still delivering output has not stopped, as far as engines can tell. */
     enum status status = state->ledger->status;
     return status == STATUS_STOPPED ? STATUS_RUNNING : status;
+}
+
+bool state_has_expired(const struct state *sandbox)
+{
+    return sandbox->ledger->reason == REASON_TIMEOUT;
 }
 
 int state_exit_status(const struct state *state)

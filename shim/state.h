@@ -32,7 +32,6 @@ struct state {
     bool stdio_at_start;
     const struct json *exec_context;
     const struct json *process; /* the defaults of an exec that has no process file */
-    bool parked; /* its clock starts when it is taken. Not stored: only its creator starts it */
 };
 #define NO_STATE ((struct state){ .directory = -1 })
 #define STATE(name) CLEANUP(state_close) struct state name = NO_STATE
@@ -64,6 +63,8 @@ MUST_CHECK int state_open_monitor(const struct state *state);
 /* The same holds for these two. This is the `monitor` of hooks/namespace.h. */
 MUST_CHECK int state_open_stage(const struct state *sandbox);
 enum status state_status(const struct state *state);
+/* Whether the clock of this sandbox has run out. */
+bool state_has_expired(const struct state *sandbox);
 /* Of a stopped container. */
 int state_exit_status(const struct state *state);
 

@@ -3,9 +3,9 @@
  *
  *     launcher [--init] -- COMMAND...   loads the seccomp filter and runs COMMAND
  *     launcher --end PID                ends an exec
- *     launcher --await                  runs a job, whose command comes on stdin
- *     launcher --rehearse               stands in for that command, and does nothing
- *     launcher --idle                   keeps a sandbox alive
+ *     launcher --settle                 waits until a new container can take a signal
+ *     launcher --agent                  runs the commands of a job or a session
+ *     launcher --rehearse               stands in for such a command, and does nothing
  *
  * `--umask OCTAL` may come before any of these.
  *
@@ -22,6 +22,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "guest/launcher/launcher.h"
@@ -29,7 +30,6 @@
 #define FILTER "/.runmoat/filter"
 
 enum {
-    FAILED = 125,
     NOT_EXECUTABLE = 126,
     NOT_FOUND = 127
 };
@@ -58,18 +58,52 @@ void execute(char **command)
     _exit(missing ? NOT_FOUND : NOT_EXECUTABLE);
 }
 
-static _Noreturn void idle(void)
+int shell_status(int wait_status)
 {
-    signal(SIGCHLD, SIG_IGN); /* which reaps the orphans */
-    for (;;)
-        pause();
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+static int attend(pid_t child, const sigset_t *signals)
+{
+    for (;;) {
+        int number = sigwaitinfo(signals, NULL), status;
+        if (number > 0 && number != SIGCHLD)
+            kill(child, number);
+        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
+            if (ended == child)
+                return shell_status(status);
+    }
+}
+
+/* What the engine's --init would have done, without mounting a host program to do it: passes
+ * signals on, reaps orphans, and returns the command's status. */
+static int supervise(char **command)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+
+    /* A new address space costs gVisor a host process, and fork would make one only to drop it. */
+    pid_t child = vfork(); // NOLINT(*vfork)
+    if (child < 0) {
+        perror("runmoat: cannot start the command");
+        return LAUNCHER_FAILED;
+    }
+    if (child == 0) {
+        /* A group of its own, in the foreground, so that Ctrl-C reaches it once. */
+        setpgid(0, 0); // NOLINT(*Vfork)
+        tcsetpgrp(STDIN_FILENO, getpid());
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        execute(command);
+    }
+    return attend(child, &all);
 }
 
 int main(int argc, char **argv)
 {
     if (!load_filter()) {
         perror("runmoat: cannot load the seccomp filter");
-        return FAILED;
+        return LAUNCHER_FAILED;
     }
     if (argc > 3 && strcmp(argv[1], "--umask") == 0) {
         umask((mode_t)strtoul(argv[2], NULL, 8));
@@ -82,8 +116,8 @@ int main(int argc, char **argv)
         argc -= 2;
         argv += 2;
     }
-    if (argc == 2 && strcmp(argv[1], "--await") == 0)
-        return run_job(argv[0]);
+    if (argc == 2 && strcmp(argv[1], "--agent") == 0)
+        return run_agent(argv[0]);
     if (argc == 2 && strcmp(argv[1], "--rehearse") == 0)
         return 0;
     if (argc > 2 && strcmp(argv[1], "--") == 0)
@@ -92,8 +126,8 @@ int main(int argc, char **argv)
         return supervise(argv + 3);
     if (argc == 3 && strcmp(argv[1], "--end") == 0)
         return end_session((int)strtol(argv[2], NULL, 10));
-    if (argc == 2 && strcmp(argv[1], "--idle") == 0)
-        idle();
+    if (argc == 2 && strcmp(argv[1], "--settle") == 0)
+        return settle();
     fputs("runmoat: the launcher was given no command\n", stderr);
-    return FAILED;
+    return LAUNCHER_FAILED;
 }

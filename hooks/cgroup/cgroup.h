@@ -60,6 +60,12 @@ MUST_CHECK int cgroup_remove(const struct cgroup *cgroup, struct error *err);
 /* A figure that cannot be read is 0. */
 struct cgroup_usage cgroup_read_usage(const struct cgroup *cgroup);
 
+/* Only its `cpu_usec`, and only its `peak_memory`. */
+uint64_t cgroup_read_cpu(const struct cgroup *cgroup);
+uint64_t cgroup_read_peak_memory(const struct cgroup *cgroup);
+/* The memory that it could not give back, which leaves out the cache of files on disk. */
+uint64_t cgroup_read_held_memory(const struct cgroup *cgroup);
+
 /* A descriptor that signals the epoll `ret_events` when memory may have run out. */
 MUST_CHECK int cgroup_watch_memory(const struct cgroup *cgroup, uint32_t *ret_events,
                                    struct error *err);

@@ -162,14 +162,34 @@ static uint64_t count_oom_kills(const struct cgroup *cgroup)
     return read_figure(cgroup, cgroup_is_v2() ? "memory.events" : "memory.oom_control", "oom_kill");
 }
 
+uint64_t cgroup_read_cpu(const struct cgroup *cgroup)
+{
+    return cgroup_is_v2() ? read_figure(cgroup, "cpu.stat", "usage_usec")
+                          : read_figure(cgroup, "cpuacct.usage", NULL) / 1000;
+}
+
+uint64_t cgroup_read_peak_memory(const struct cgroup *cgroup)
+{
+    return read_figure(cgroup, cgroup_is_v2() ? "memory.peak" : "memory.max_usage_in_bytes", NULL);
+}
+
+uint64_t cgroup_read_held_memory(const struct cgroup *cgroup)
+{
+    bool v2 = cgroup_is_v2();
+    uint64_t used = read_figure(cgroup, v2 ? "memory.current" : "memory.usage_in_bytes", NULL);
+    uint64_t cache =
+        read_figure(cgroup, "memory.stat", v2 ? "active_file" : "total_active_file") +
+        read_figure(cgroup, "memory.stat", v2 ? "inactive_file" : "total_inactive_file");
+    return used - SMALLER(used, cache);
+}
+
 struct cgroup_usage cgroup_read_usage(const struct cgroup *cgroup)
 {
     bool v2 = cgroup_is_v2();
     return (struct cgroup_usage){
-        .cpu_usec = v2 ? read_figure(cgroup, "cpu.stat", "usage_usec")
-                       : read_figure(cgroup, "cpuacct.usage", NULL) / 1000,
+        .cpu_usec = cgroup_read_cpu(cgroup),
         .memory = read_figure(cgroup, v2 ? "memory.current" : "memory.usage_in_bytes", NULL),
-        .peak_memory = read_figure(cgroup, v2 ? "memory.peak" : "memory.max_usage_in_bytes", NULL),
+        .peak_memory = cgroup_read_peak_memory(cgroup),
         .tasks = read_figure(cgroup, "pids.current", NULL),
         .oom_kills = count_oom_kills(cgroup),
         .refused_forks = read_figure(cgroup, "pids.events", "max"),

@@ -71,7 +71,11 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
         .outer_netlink = -1,
         .inner_netlink = -1,
         .secrets = { profile },
-        .supervisor = { { profile, &network->secrets }, .control = -1, .dialler = -1, .pidfd = -1 },
+        .supervisor = { { profile, &network->secrets },
+                        .control = -1,
+                        .errors = -1,
+                        .dialler = -1,
+                        .pidfd = -1 },
     };
     int r = enter_outer(network, engine_namespace, err);
     if (r < 0) {
@@ -114,10 +118,14 @@ static int spawn_gateway(struct network *network, struct error *err)
     return supervisor_spawn(&network->supervisor, &setup, err);
 }
 
-int network_prepare(struct network *network, struct error *err)
+int network_prepare(struct network *network, sd_event *event,
+                    const struct network_reporter *reporter, struct error *err)
 {
+    network->supervisor.reports.reporter = *reporter;
     /* First, since its ports show whether a live sandbox has this namespace already. */
     int r = spawn_gateway(network, err);
+    if (r >= 0)
+        r = supervisor_watch(&network->supervisor, event, err);
     if (r >= 0)
         r = firewall_load(network->profile, false, err);
     if (r < 0)
@@ -137,8 +145,7 @@ static int copy_file(const char *path)
 }
 
 int network_start(struct network *network, sd_event *event, const char *resolv_source,
-                  const char *hosts_source, const struct network_reporter *reporter,
-                  struct error *err)
+                  const char *hosts_source, struct error *err)
 {
     CLEANUP(fd_list_close) struct fd_list files = { .count = START_FD_COUNT };
     const char *resolv_conf = resolv_source ?: "/etc/resolv.conf";
@@ -147,17 +154,13 @@ int network_start(struct network *network, sd_event *event, const char *resolv_s
     files.fds[START_FD_RESOLV] = copy_file(resolv_conf);
     files.fds[START_FD_CALLER_HOSTS] = copy_file(hosts_source);
     files.fds[START_FD_OWN_HOSTS] = copy_file(network->use_host ? "/etc/hosts" : NULL);
-    network->supervisor.reports.reporter = *reporter;
     return supervisor_start(&network->supervisor, event, &files, diallers, err);
 }
 
 int network_enable_asking(struct network *network, struct error *err)
 {
-    int r = firewall_load(network->profile, true, err);
-    if (r < 0)
-        return r;
     network->supervisor.reports.asking = true;
-    r = supervisor_tell(&network->supervisor, "asking");
+    int r = supervisor_tell(&network->supervisor, "asking");
     return r < 0 ? fail_code(err, r, "cannot reach the gateway") : 0;
 }
 

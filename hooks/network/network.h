@@ -20,6 +20,8 @@ struct network_reporter {
     void (*end_sandbox)(void *context, const char *why);
     /* Optional: see network_enable_asking. `destination` is a checked HOST:PORT. */
     void (*ask)(void *context, const char *destination);
+    /* Called once: the gateway has confined itself, or has failed to start. */
+    void (*ready)(void *context, int result, const struct error *err);
 };
 
 /* Moves the caller into the outer namespace: `engine_namespace`, or a new one if that is -1. With
@@ -34,16 +36,17 @@ MUST_CHECK int network_make_inner(struct network *network, struct error *err);
 
 /* Loads the firewall, adds the link and spawns the gateway. Runs while runsc boots, perhaps before
  * the engine has configured the outer namespace, perhaps meanwhile. */
-MUST_CHECK int network_prepare(struct network *network, struct error *err);
+MUST_CHECK int network_prepare(struct network *network, sd_event *event,
+                               const struct network_reporter *reporter, struct error *err);
 
-/* Lets the gateway serve, just before the workload. By now the engine has configured the outer
- * namespace and written its files, whose paths on the host may be NULL. */
+/* Lets a gateway that is ready serve, just before the workload. By now the engine has configured
+ * the outer namespace and written its files, whose paths on the host may be NULL. */
 MUST_CHECK int network_start(struct network *network, sd_event *event, const char *resolv_source,
-                             const char *hosts_source, const struct network_reporter *reporter,
-                             struct error *err);
+                             const char *hosts_source, struct error *err);
 
 /* From now on, a destination that no rule names goes to the reporter's `ask`: one at a time, each
- * once, and never a metadata address. Works at any time after network_prepare. */
+ * once, and never a metadata address. Call it once firewall_load has opened the firewall
+ * for asking. */
 MUST_CHECK int network_enable_asking(struct network *network, struct error *err);
 /* Answers the open question, for the rest of this run. May be called from within `ask`. */
 void network_answer(struct network *network, bool allow);

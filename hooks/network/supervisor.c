@@ -1,9 +1,11 @@
 #include "hooks/network/supervisor.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -13,7 +15,6 @@
 #include "hooks/network/listeners.h"
 
 enum {
-    READY_TIMEOUT_MS = 60000,
     STOP_TIMEOUT_MS = 3000
 };
 
@@ -73,8 +74,13 @@ static int spawn_with(struct supervisor *supervisor, const struct gateway_setup 
         r = open_pair(&supervisor->control, &fds[GATEWAY_FD_CONTROL]);
     if (r >= 0 && needs_dialler(profile))
         r = open_pair(&supervisor->dialler, &fds[FENCE_FD_MONITOR]);
+    int errors[2];
+    if (r >= 0 && pipe2(errors, O_CLOEXEC | O_NONBLOCK) < 0)
+        r = negative_errno();
     if (r < 0)
         return fail_code(err, r, "cannot start the gateway");
+    supervisor->errors = errors[0];
+    fds[STDERR_FILENO] = errors[1];
 
     pid_t pid = process_spawn(
         &(struct spawn){ .argv = argv, .fds = fds, .fd_count = GATEWAY_FD_COUNT }, err);
@@ -139,6 +145,8 @@ static int take_message(struct supervisor *supervisor)
 static void kill_gateway(struct supervisor *supervisor)
 {
     supervisor->source = sd_event_source_disable_unref(supervisor->source);
+    supervisor->starting = sd_event_source_disable_unref(supervisor->starting);
+    fd_close(&supervisor->errors);
     fd_close(&supervisor->control);
     fd_close(&supervisor->dialler);
     if (supervisor->pidfd >= 0)
@@ -160,25 +168,46 @@ static int on_message(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint
     return 0;
 }
 
-static int wait_until_ready(struct supervisor *supervisor, struct error *err)
+/* One that dies before it can speak, as for a missing library, may have printed why. */
+static int read_first_message(const struct supervisor *supervisor, struct error *err)
 {
     ARENA(arena);
-    struct json *message;
-    if (fd_wait(supervisor->control, POLLIN, READY_TIMEOUT_MS) <= 0 ||
-        message_receive(&arena, supervisor->control, &message, NULL) < 0)
-        return fail(err, -EIO, "the gateway did not start");
-    if (text_is(json_get_string(message, "type"), "ready"))
+    struct json *message = NULL;
+    if (message_receive(&arena, supervisor->control, &message, NULL) >= 0 &&
+        text_is(json_get_string(message, "type"), "ready"))
         return 0;
-    const char *why = json_get_string(message, "text");
-    return fail(err, -EIO, "the gateway did not start: %s", why ? why : "no reason was given");
+    char printed[REPORT_TEXT_MAX];
+    ssize_t size = read(supervisor->errors, printed, sizeof(printed));
+    struct span why = span_trim(span_of(printed, (size_t)LARGER(size, 0)));
+    if (json_get_string(message, "text") || why.size == 0)
+        why = span_of_text(json_get_string(message, "text") ?: "it ended and gave no reason");
+    return fail(err, -EIO, "the gateway did not start: %.*s", (int)why.size, why.data);
+}
+
+static int on_first_message(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                            void *context)
+{
+    struct supervisor *supervisor = context;
+    const struct network_reporter *reporter = &supervisor->reports.reporter;
+    struct error err;
+    int r = read_first_message(supervisor, &err);
+    supervisor->starting = sd_event_source_disable_unref(supervisor->starting);
+    fd_close(&supervisor->errors);
+    reporter->ready(reporter->context, r, &err);
+    return 0;
+}
+
+int supervisor_watch(struct supervisor *supervisor, sd_event *event, struct error *err)
+{
+    int r = sd_event_add_io(event, &supervisor->starting, supervisor->control, EPOLLIN,
+                            on_first_message, supervisor);
+    return r < 0 ? fail_code(err, r, "cannot watch the gateway") : 0;
 }
 
 int supervisor_start(struct supervisor *supervisor, sd_event *event, const struct fd_list *files,
                      int resolv_conf, struct error *err)
 {
-    int r = wait_until_ready(supervisor, err);
-    if (r < 0)
-        return r;
+    int r = 0;
     if (supervisor->dialler >= 0)
         r = send_message(supervisor->dialler, "start", NULL, NULL,
                          &(struct fd_list){ { resolv_conf }, 1 });

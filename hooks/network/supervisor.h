@@ -8,7 +8,8 @@ struct supervisor {
     struct reports reports;
     int control, pidfd;
     int dialler; /* its socket, or -1 if the profile lets nothing through */
-    sd_event_source *source;
+    int errors;  /* its stderr, until it is ready */
+    sd_event_source *starting, *source;
 };
 
 struct gateway_setup {
@@ -21,7 +22,9 @@ struct gateway_setup {
  */
 MUST_CHECK int supervisor_spawn(struct supervisor *supervisor, const struct gateway_setup *setup,
                                 struct error *err);
-/* Waits until it is confined, and lets it serve. `files` is as enum start_fd says, and
+/* Calls the reporter's `ready` when it has confined itself, or has ended. */
+MUST_CHECK int supervisor_watch(struct supervisor *supervisor, sd_event *event, struct error *err);
+/* Then lets it serve. `files` is as enum start_fd says, and
  * `resolv_conf` is for the dialler. */
 MUST_CHECK int supervisor_start(struct supervisor *supervisor, sd_event *event,
                                 const struct fd_list *files, int resolv_conf, struct error *err);

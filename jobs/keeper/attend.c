@@ -45,23 +45,6 @@ static void note_denied(struct json *denied, const char *destination)
         json_add_string(denied, NULL, destination);
 }
 
-static int read_watch(struct attendant *attendant)
-{
-    ARENA(arena);
-    struct json *message;
-    int r = message_receive(&arena, attendant->given->watch, &message, NULL);
-    if (r == 0 && json_get_string(message, "denied"))
-        note_denied(attendant->denied, json_get_string(message, "denied"));
-    if (r == 0 && json_get_string(message, "ask") && !attendant->ending)
-        message_send(attendant->given->client, message, NULL);
-    return r;
-}
-
-static int on_watch(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events, void *context)
-{
-    return read_watch(context) == -EPIPE ? sd_event_source_set_enabled(source, SD_EVENT_OFF) : 0;
-}
-
 static int on_client(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
     ARENA(arena);
@@ -71,27 +54,34 @@ static int on_client(UNUSED sd_event_source *source, int fd, UNUSED uint32_t eve
     if (r < 0)
         return sd_event_exit(attendant->event, r);
     json_add_bool(request, "allow", json_get_bool(message, "allow"));
-    message_send(attendant->given->watch, request, NULL);
-    return 0;
+    /* If it has ended meanwhile, its link will say so. */
+    struct error ignored;
+    r = control_call(&attendant->given->sandbox->state, request, NULL, &ignored);
+    return LARGER(r, 0);
 }
 
-static int on_ending(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
+    ARENA(arena);
     struct attendant *attendant = context;
-    struct json *ending;
-    if (message_receive(attendant->arena, fd, &ending, NULL) < 0)
+    struct json *message;
+    if (message_receive(&arena, fd, &message, NULL) < 0)
         return sd_event_exit(attendant->event,
                              fail(attendant->err, -ESRCH, "the sandbox's monitor was killed"));
-    attendant->ending = ending;
-    while (read_watch(attendant) == 0)
-        continue;
+    if (json_get_string(message, "denied"))
+        note_denied(attendant->denied, json_get_string(message, "denied"));
+    if (json_get_string(message, "ask"))
+        message_send(attendant->given->client, message, NULL);
+    if (!json_get(message, "reason"))
+        return 0;
+    attendant->ending = json_add_copy(json_new(attendant->arena, JSON_ARRAY), NULL, message);
     return sd_event_exit(attendant->event, 0);
 }
 
 static int send_ending(const struct attendant *attendant, struct error *err)
 {
-    static const char *const reasons[] = { "exited",       "timeout", "oom",
-                                           "output_limit", "denied",  NULL };
+    static const char *const reasons[] = { "exited",        "timeout", "oom", "output_limit",
+                                           "process_limit", "denied",  NULL };
     const struct json *ending = attendant->ending, *output = json_get(ending, "output");
     const char *reason = json_get_string(ending, "reason") ?: "error";
     struct json *message = json_new(attendant->arena, JSON_OBJECT);
@@ -102,12 +92,12 @@ static int send_ending(const struct attendant *attendant, struct error *err)
     json_add_bool(message, "cut", json_get_uint(output, "dropped", 0) > 0);
     json_add_copy(message, "denied", attendant->denied);
 
-    struct cgroup_usage used = cgroup_read_usage(&attendant->given->sandbox->state.cgroup);
+    const struct cgroup *cgroup = &attendant->given->sandbox->state.cgroup;
+    uint64_t cpu = cgroup_read_cpu(cgroup);
     struct json *usage = json_add_object(message, "usage");
     json_add_copy(usage, "wall_seconds", json_get(ending, "wall_seconds"));
-    json_add_millionths(usage, "cpu_seconds",
-                        used.cpu_usec - SMALLER(used.cpu_usec, attendant->given->cpu_before));
-    json_add_uint(usage, "peak_memory", used.peak_memory);
+    json_add_millionths(usage, "cpu_seconds", cpu - SMALLER(cpu, attendant->given->cpu_before));
+    json_add_uint(usage, "peak_memory", cgroup_read_peak_memory(cgroup));
     json_add_uint(usage, "output_bytes",
                   json_get_uint(output, "kept", 0) + json_get_uint(output, "dropped", 0));
     return wire_send(attendant->given->client, message, NULL, err);
@@ -133,15 +123,11 @@ static int hand_over_streams(struct attendant *attendant, struct error *err)
 static int listen_to_all(struct attendant *attendant, struct error *err)
 {
     const struct attendance *given = attendant->given;
-    int r = fd_set_nonblocking(given->watch);
-    if (r >= 0)
-        r = sd_event_new(&attendant->event);
-    if (r >= 0)
-        r = sd_event_add_io(attendant->event, NULL, given->watch, EPOLLIN, on_watch, attendant);
+    int r = sd_event_new(&attendant->event);
     if (r >= 0)
         r = sd_event_add_io(attendant->event, NULL, given->client, EPOLLIN, on_client, attendant);
     if (r >= 0)
-        r = sd_event_add_io(attendant->event, NULL, given->link, EPOLLIN, on_ending, attendant);
+        r = sd_event_add_io(attendant->event, NULL, given->link, EPOLLIN, on_link, attendant);
     return r < 0 ? fail_code(err, r, "cannot wait for the command") : 0;
 }
 

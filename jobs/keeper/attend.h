@@ -7,8 +7,7 @@
 struct attendance {
     const struct job_sandbox *sandbox;
     int client;
-    int link;   /* to the command's monitor, which sends its ending there */
-    int watch;  /* see job_sandbox_watch */
+    int link;   /* to the command's monitor: see shim/monitor/handshake.h */
     int *pipes; /* our ends of its three streams, which this closes */
     uint64_t text_limit;
     uint64_t cpu_before;

@@ -2,18 +2,15 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/process.h"
-#include "guest/launcher/launcher.h"
 #include "jobs/keeper/attend.h"
 #include "jobs/keeper/helper.h"
 #include "jobs/keeper/inputs.h"
-#include "jobs/keeper/spec.h"
 #include "shim/record.h"
 
 static int slow_client = -1;
@@ -42,42 +39,32 @@ int call_receive_inputs(const struct call *call, struct error *err)
     return r;
 }
 
-static int send_command(int pipe, const struct plan *plan, struct error *err)
-{
-    BUFFER(strings);
-    struct command_header header = { 0 };
-    const struct json *process = json_get(plan->spec, "process");
-    /* Without the launcher and its "--". */
-    for (const struct json *word = json_get(process, "args")->first->next->next; word;
-         word = word->next, header.words++)
-        buffer_append(&strings, word->text, strlen(word->text) + 1);
-    JSON_FOREACH(variable, json_get(process, "env"))
-        buffer_append(&strings, variable->text, strlen(variable->text) + 1);
-    header.size = (uint32_t)strings.size;
-
-    BUFFER(all);
-    buffer_append(&all, &header, sizeof(header));
-    buffer_append(&all, strings.data, strings.size);
-    int r = fd_write_all(pipe, all.data, all.size);
-    return r < 0 ? fail_code(err, r, "cannot hand the sandbox its command") : 0;
-}
-
-int call_run_job(const struct call *call, const struct plan *plan, struct error *err)
+int call_open(const struct call *call, struct job_plan *ret, struct error *err)
 {
     struct job_sandbox *sandbox = call->sandbox;
-    CLOSED int watch = job_sandbox_take(sandbox, call->caller, plan, err);
-    if (watch < 0)
-        return watch;
+    const struct order *order = &call->caller->order;
+    int r = sandbox->pooled ? 0 : plan_sandbox(sandbox, order, err);
+    if (r >= 0)
+        r = plan_order(sandbox, order, ret, err);
+    if (r >= 0 && !sandbox->pooled)
+        r = job_sandbox_boot(sandbox, order->kind, err);
+    if (r >= 0)
+        r = job_sandbox_take(sandbox, order, ret, err);
+    return r < 0 ? r : call_receive_inputs(call, err);
+}
+
+int call_run_job(const struct call *call, const struct job_plan *plan, struct error *err)
+{
+    struct job_sandbox *sandbox = call->sandbox;
     const struct attendance attendance = {
         .sandbox = sandbox,
         .client = call->caller->socket,
         .link = sandbox->monitor.link,
-        .watch = watch,
         .pipes = sandbox->pipes,
-        .text_limit = job_sandbox_text_limit(sandbox, plan->limits.output),
-        .cpu_before = cgroup_read_usage(&sandbox->state.cgroup).cpu_usec,
+        .text_limit = job_sandbox_text_limit(sandbox, plan->recorded.limits.output),
+        .cpu_before = cgroup_read_cpu(&sandbox->state.cgroup),
     };
-    int r = send_command(sandbox->pipes[0], plan, err);
+    int r = job_sandbox_start(sandbox, &call->caller->order, plan, err);
     if (r >= 0)
         r = attend(&attendance, err);
     if (r >= 0 && (call->caller->order.collect || sandbox->workdir) &&
@@ -91,23 +78,23 @@ int call_run_exec(const struct call *call, struct error *err)
     const struct job_sandbox *sandbox = call->sandbox;
     const struct order *order = &call->caller->order;
     CLEANUP(fd_list_close) struct fd_list ours = { { -1, -1, -1 }, 3 }, theirs = { 0 };
-    CLOSED int watch = job_sandbox_watch(sandbox, err);
-    int r = watch < 0 ? watch : job_sandbox_make_pipes(ours.fds, &theirs, err);
+    int r = job_sandbox_make_pipes(ours.fds, &theirs, err);
     if (r < 0)
         return r;
     uint64_t output = SMALLER(order->output ?: UINT64_MAX, sandbox->state.ledger->output);
     struct attendance attendance = {
         .sandbox = sandbox,
         .client = call->caller->socket,
-        .watch = watch,
         .pipes = ours.fds,
         .text_limit = job_sandbox_text_limit(sandbox, output),
-        .cpu_before = cgroup_read_usage(&sandbox->state.cgroup).cpu_usec,
+        .cpu_before = cgroup_read_cpu(&sandbox->state.cgroup),
     };
     const struct execution execution = {
-        .process = job_sandbox_process(sandbox, order),
+        .process = plan_describe_process(sandbox, order),
         .streams.stdio = { theirs.fds[0], theirs.fds[1], theirs.fds[2] },
         .bound = true,
+        .uses_agent = true,
+        .changes = plan_call_changes(sandbox, order),
         .time_limit = order->time < sandbox->state.ledger->time ? order->time : 0,
         .output_limit = output,
         .tail = order->captured ? attendance.text_limit : 0,

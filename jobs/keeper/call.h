@@ -8,11 +8,15 @@ struct call {
     const struct caller *caller;
 };
 
+/* For the order that makes a job or a session: plans it, boots its sandbox unless that is done,
+ * takes it, and stores the inputs. */
+MUST_CHECK int call_open(const struct call *call, struct job_plan *ret, struct error *err);
 /* Accepts the order, and stores what the client sends. */
 MUST_CHECK int call_receive_inputs(const struct call *call, struct error *err);
-/* Hands the waiting launcher its command. If the caller is to see any of the sandbox's files, this
+/* Starts the job. If the caller is to see any of the sandbox's files, this
  * succeeds only once it is dead. */
-MUST_CHECK int call_run_job(const struct call *call, const struct plan *plan, struct error *err);
+MUST_CHECK int call_run_job(const struct call *call, const struct job_plan *plan,
+                            struct error *err);
 /* Runs the command beside whatever else a session has running. */
 MUST_CHECK int call_run_exec(const struct call *call, struct error *err);
 /* Sends WORKSPACE_OUT if it is wanted, and the last message. */

@@ -9,9 +9,9 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/wipe.h"
 #include "jobs/keeper/host_root.h"
 #include "jobs/keeper/image.h"
-#include "jobs/keeper/spec.h"
 #include "shim/control.h"
 #include "shim/record.h"
 #include "shim/stage.h"
@@ -134,38 +134,34 @@ static int open_staged(const struct job_sandbox *sandbox, const char *path)
                      O_RDONLY | O_DIRECTORY, 0, 0);
 }
 
-int job_sandbox_boot(struct job_sandbox *sandbox, enum job_sandbox_use use, uint64_t time,
-                     struct error *err)
+int job_sandbox_boot(struct job_sandbox *sandbox, enum order_kind kind, struct error *err)
 {
-    CLEANUP(bundle_close) struct bundle bundle = { 0 };
     CLEANUP(fd_list_close) struct fd_list stdio = { { -1, -1, -1 } };
-    const struct order order = {
-        .command =
-            (const char *[]){ GUEST_LAUNCHER, use == JOB_SANDBOX_JOB ? "--await" : "--idle", NULL },
-        .time = time,
-    };
-    int r = job_sandbox_bundle(sandbox, &order, &bundle, err);
-    if (r >= 0 && use == JOB_SANDBOX_JOB)
-        r = job_sandbox_make_pipes(sandbox->pipes, &stdio, err);
+    int r = kind == ORDER_JOB ? job_sandbox_make_pipes(sandbox->pipes, &stdio, err) : 0;
     const struct creation creation = {
         .id = sandbox->id,
         .profile = &sandbox->profile,
-        .bundle = &bundle,
+        .bundle = &sandbox->bundle,
         .streams.stdio = { stdio.fds[0], stdio.fds[1], stdio.fds[2] },
         .bound = true,
         /* Nothing looks at WORKSPACE_IN before it is filled, so gVisor has cached none of it. */
-        .exclusive_files = use == JOB_SANDBOX_JOB && !sandbox->workdir,
-        .parked = TRANSFER_USEC + (sandbox->pooled ? PARKED_USEC : 0),
+        .exclusive_files = kind == ORDER_JOB && !sandbox->workdir,
+        .uses_agent = true,
     };
     if (r >= 0)
         r = container_create(&sandbox->call, &creation, &sandbox->state, &sandbox->monitor, err);
+    bundle_close(&sandbox->bundle);
     if (r < 0)
         return r;
     sandbox->root = open_staged(sandbox, stage_path(sandbox->arena, sandbox->id, "rootfs"));
     sandbox->inputs = open_staged(sandbox, STAGE_SHARED "/" INPUT_NAME);
     r = SMALLER(sandbox->root, sandbox->inputs);
-    return r < 0 ? fail_code(err, r, "cannot open the workspace")
-                 : container_start(&sandbox->state, err);
+    return r < 0 ? fail_code(err, r, "cannot open the workspace") : 0;
+}
+
+int job_sandbox_await_boot(const struct job_sandbox *sandbox, struct error *err)
+{
+    return control_call(&sandbox->state, control_request(sandbox->arena, "booted"), NULL, err);
 }
 
 uint64_t job_sandbox_text_limit(const struct job_sandbox *sandbox, uint64_t output)
@@ -173,42 +169,45 @@ uint64_t job_sandbox_text_limit(const struct job_sandbox *sandbox, uint64_t outp
     return SMALLER(sandbox->profile.job.text, output);
 }
 
-int job_sandbox_take(const struct job_sandbox *sandbox, const struct caller *caller,
-                     const struct plan *plan, struct error *err)
+int job_sandbox_take(const struct job_sandbox *sandbox, const struct order *order,
+                     const struct job_plan *plan, struct error *err)
 {
-    const struct order *order = &caller->order;
-    struct json *request = control_request(sandbox->arena, "take");
+    ARENA(arena);
+    struct json *request = control_request(&arena, "take");
+    json_add_uint(request, "time", plan->recorded.limits.time);
+    json_add_uint(request, "output", plan->recorded.limits.output);
     json_add_strings(request, "secrets", order->secrets);
-    json_add_bool(request, "job", order->kind == ORDER_JOB);
     json_add_bool(request, "ask", order->ask);
-    json_add_uint(request, "tail",
-                  order->captured ? job_sandbox_text_limit(sandbox, plan->limits.output) : 0);
-    struct json *notices = json_add_array(request, "notices");
-    for (const struct change *change = plan->changes; change; change = change->next)
-        if (change->asked)
-            json_add_string(notices, NULL, change_describe(sandbox->arena, change));
-
-    struct json *fields = json_new(sandbox->arena, JSON_OBJECT);
-    json_add_string(fields, "kind", order->kind == ORDER_JOB ? "job" : "session");
-    json_add_uint(fields, "caller_uid", caller->uid);
-    json_add_bool(fields, "pooled", sandbox->pooled);
-    json_add_string(fields, "workdir", sandbox->workdir);
-    sandbox->state.ledger->time = plan->limits.time;
-    sandbox->state.ledger->output = plan->limits.output;
-    int r = cgroup_set_deadline(&sandbox->state.cgroup, plan->limits.time, err);
-    if (r >= 0)
-        r = record_start_with(&sandbox->state, plan, fields, err);
-    return r < 0 ? r : control_open(&sandbox->state, request, NULL, err);
+    int r = control_call(&sandbox->state, request, NULL, err);
+    wipe_texts(order->secrets);
+    return r;
 }
 
-int job_sandbox_watch(const struct job_sandbox *sandbox, struct error *err)
+int job_sandbox_start(const struct job_sandbox *sandbox, const struct order *order,
+                      const struct job_plan *plan, struct error *err)
 {
-    return control_open(&sandbox->state, control_request(sandbox->arena, "watch"), NULL, err);
+    ARENA(arena);
+    struct json *start = json_new(&arena, JSON_OBJECT);
+    struct json *event = json_add_copy(start, "event", describe_start(&arena, &plan->recorded));
+    json_add_string(event, "kind", order->kind == ORDER_JOB ? "job" : "session");
+    json_add_uint(event, "caller_uid", sandbox->owner);
+    json_add_bool(event, "pooled", sandbox->pooled);
+    json_add_string(event, "workdir", sandbox->workdir);
+    if (order->captured)
+        json_add_uint(start, "tail", job_sandbox_text_limit(sandbox, plan->recorded.limits.output));
+    plan_add_notices(sandbox, plan->process ? plan->recorded.changes : NULL, start);
+
+    CLEANUP(fd_list_close) struct fd_list files = { 0 };
+    int r = files.fds[files.count++] = json_to_file(start, err);
+    if (r >= 0 && plan->process)
+        r = files.fds[files.count++] = json_to_file(plan->process, err);
+    return r < 0 ? r : container_start(&sandbox->state, &files, err);
 }
 
 void job_sandbox_destroy(struct job_sandbox *sandbox)
 {
     struct error ignored;
+    bundle_close(&sandbox->bundle);
     for (int i = 0; i < 3; i++)
         fd_close(&sandbox->pipes[i]);
     if (sandbox->state.ledger && container_destroy(&sandbox->state, &ignored) == 0)

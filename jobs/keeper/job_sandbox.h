@@ -19,16 +19,12 @@ struct job_sandbox {
     uid_t uid;
     gid_t gid;
 
+    struct bundle bundle; /* its one plan */
     struct state state;
     struct child monitor;
     int pipes[3]; /* our ends of a job's streams */
     /* These keep its files readable once it is dead. */
     int root, inputs;
-};
-
-enum job_sandbox_use {
-    JOB_SANDBOX_JOB,    /* the launcher waits for a command on its stdin */
-    JOB_SANDBOX_SESSION /* the launcher idles */
 };
 
 struct job_sandbox job_sandbox_new(const struct invocation *call);
@@ -37,14 +33,23 @@ struct job_sandbox job_sandbox_new(const struct invocation *call);
 MUST_CHECK int job_sandbox_prepare(struct job_sandbox *sandbox, const struct offer *offer,
                                    const struct caller *caller, struct error *err);
 
-/* Starts gVisor, with no clock running and nothing on record. `time` is 0 if it is not known. */
-MUST_CHECK int job_sandbox_boot(struct job_sandbox *sandbox, enum job_sandbox_use use,
-                                uint64_t time, struct error *err);
-/* Puts the start on record and starts the clock. Returns a connection like job_sandbox_watch's. */
-MUST_CHECK int job_sandbox_take(const struct job_sandbox *sandbox, const struct caller *caller,
-                                const struct plan *plan, struct error *err);
-/* A connection to the monitor, as in shim/monitor/parked.h. */
-MUST_CHECK int job_sandbox_watch(const struct job_sandbox *sandbox, struct error *err);
+/* Starts gVisor and its agent, with no clock running and nothing on record. */
+MUST_CHECK int job_sandbox_boot(struct job_sandbox *sandbox, enum order_kind kind,
+                                struct error *err);
+/* Waits until that is done. */
+MUST_CHECK int job_sandbox_await_boot(const struct job_sandbox *sandbox, struct error *err);
+
+/* What an order makes of the sandbox's plan: the start, as it goes on record. */
+struct job_plan {
+    struct plan recorded;
+    const struct json *process; /* a job's; NULL for a session */
+};
+/* Gives the sandbox to the caller, with its limits and secrets. */
+MUST_CHECK int job_sandbox_take(const struct job_sandbox *sandbox, const struct order *order,
+                                const struct job_plan *plan, struct error *err);
+/* Puts the start on record, starts the clock, and runs a job's command. */
+MUST_CHECK int job_sandbox_start(const struct job_sandbox *sandbox, const struct order *order,
+                                 const struct job_plan *plan, struct error *err);
 
 /* The most of each stream that a JSON result holds, under an output limit. */
 uint64_t job_sandbox_text_limit(const struct job_sandbox *sandbox, uint64_t output);
@@ -52,3 +57,18 @@ uint64_t job_sandbox_text_limit(const struct job_sandbox *sandbox, uint64_t outp
 MUST_CHECK int job_sandbox_make_pipes(int ours[3], struct fd_list *ret_theirs, struct error *err);
 
 void job_sandbox_destroy(struct job_sandbox *sandbox);
+
+/* plan.c: an order as an OCI spec, so that a job goes through the same rewriter as a container. */
+
+/* Sets `bundle`. `order` is NULL for a pool's sandbox. */
+MUST_CHECK int plan_sandbox(struct job_sandbox *sandbox, const struct order *order,
+                            struct error *err);
+MUST_CHECK int plan_order(const struct job_sandbox *sandbox, const struct order *order,
+                          struct job_plan *ret, struct error *err);
+/* An order's command, as a spec has it. */
+struct json *plan_describe_process(const struct job_sandbox *sandbox, const struct order *order);
+/* What a session's call gets less of than it asked for, beyond what the rewriter will say. */
+struct change *plan_call_changes(const struct job_sandbox *sandbox, const struct order *order);
+/* The texts of the changes that the caller must be told. */
+void plan_add_notices(const struct job_sandbox *sandbox, const struct change *changes,
+                      struct json *message);

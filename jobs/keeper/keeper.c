@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/wipe.h"
 #include "jobs/keeper/call.h"
 #include "jobs/keeper/session.h"
-#include "jobs/keeper/spec.h"
 #include "shim/record.h"
 
 enum {
@@ -29,18 +29,18 @@ int caller_open(struct arena *arena, int socket, const struct json *message, str
         setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &to_send, sizeof(to_send)) < 0)
         return fail_errno(err, "cannot tell who is calling");
     *ret = (struct caller){ socket, peer.uid, peer.gid, .workdir = -1 };
-    return order_read(arena, message, &ret->order, err);
+    int r = order_read(arena, message, &ret->order, err);
+    if (r < 0)
+        return r;
+    r = wipe_texts_on_fork((const char **)ret->order.secrets);
+    return r < 0 ? fail_code(err, r, "cannot protect the secrets") : 0;
 }
 
 static int run_job(struct job_sandbox *sandbox, const struct caller *caller, struct error *err)
 {
-    struct plan plan;
-    struct call call = { sandbox, caller };
-    int r = job_sandbox_plan(sandbox, &caller->order, &plan, err);
-    if (r >= 0 && !sandbox->pooled)
-        r = job_sandbox_boot(sandbox, JOB_SANDBOX_JOB, plan.limits.time, err);
-    if (r >= 0)
-        r = call_receive_inputs(&call, err);
+    struct job_plan plan;
+    const struct call call = { sandbox, caller };
+    int r = call_open(&call, &plan, err);
     if (r >= 0)
         r = call_run_job(&call, &plan, err);
     return r < 0 ? r : call_finish(&call, err);
@@ -52,7 +52,11 @@ static int park(struct job_sandbox *sandbox, const struct offer *offer, struct e
     sandbox->pooled = true;
     int r = job_sandbox_prepare(sandbox, offer, NULL, err);
     if (r >= 0)
-        r = job_sandbox_boot(sandbox, JOB_SANDBOX_JOB, 0, err);
+        r = plan_sandbox(sandbox, NULL, err);
+    if (r >= 0)
+        r = job_sandbox_boot(sandbox, ORDER_JOB, err);
+    if (r >= 0)
+        r = job_sandbox_await_boot(sandbox, err);
     message_answer(KEEPER_LINK, r, err, NULL);
     if (r < 0)
         return r;

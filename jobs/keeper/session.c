@@ -1,4 +1,7 @@
-/* A session listens on a socket that only its owner can open, and forks for each call. */
+/* A session listens on a socket that only its owner can open, and forks for each call.
+ *
+ * That socket is also its place among its owner's job.sessions. It stays until the sandbox has
+ * ended and no call holds its files any more, since a caller can stall a call for ever. */
 #include "jobs/keeper/session.h"
 
 #include <inttypes.h>
@@ -16,10 +19,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "jobs/keeper/call.h"
-#include "jobs/keeper/spec.h"
 #include "jobs/protocol/connection.h"
 #include "jobs/protocol/sockets.h"
-#include "shim/control.h"
 #include "shim/record.h"
 
 enum {
@@ -41,6 +42,7 @@ struct session {
     uid_t owner;
     const char *path;
     int listener, children;
+    int holders[2]; /* a pipe, whose write end is open wherever the sandbox's files are */
     uint64_t idle, expires;
     uint64_t handlers;
     struct call_counts *tally;
@@ -112,16 +114,26 @@ static int send_status(const struct session *session, int socket, struct error *
     return wire_send(socket, status, NULL, err);
 }
 
-static int stop(const struct session *session, int socket, struct error *err)
+static void let_go_of_files(struct session *session)
+{
+    fd_close(&session->sandbox->root);
+    fd_close(&session->sandbox->inputs);
+    fd_close(&session->holders[1]);
+}
+
+static int stop(struct session *session, int socket, struct error *err)
 {
     const struct state *state = &session->sandbox->state;
     session->tally->stopped = true;
-    unlink(session->path);
+    let_go_of_files(session);
     int r = container_signal(state, SIGKILL, 0, false, err);
     if (r < 0 && r != -ESRCH)
         return r;
     if (container_await(state, STOP_TIMEOUT_MS) < 0)
         return fail(err, -ETIMEDOUT, "session %s has not ended yet", state->id);
+    /* As the keeper is about to, but before the caller can ask for another. */
+    if (fd_wait(session->holders[0], POLLIN, CALLS_END_MS) > 0)
+        unlink(session->path);
     return wire_send_mark(socket, "done", err);
 }
 
@@ -138,7 +150,7 @@ static int take_call(const struct session *session, const struct caller *caller,
     return r;
 }
 
-static int handle(const struct session *session, int socket, struct error *err)
+static int handle(struct session *session, int socket, struct error *err)
 {
     struct arena *arena = session->sandbox->arena;
     struct json *message;
@@ -166,7 +178,7 @@ static _Noreturn void become_handler(struct session *session, int socket)
     fd_close(&session->listener);
     int r = handle(session, socket, &err);
     if (r < 0)
-        control_answer(socket, r, &err, NULL);
+        message_answer(socket, r, &err, NULL);
     connection_close(&socket); /* the keeper's copy may be the last */
     _exit(0);
 }
@@ -182,7 +194,7 @@ static void accept_call(struct session *session)
     if (pid == 0)
         become_handler(session, socket);
     if (pid < 0) {
-        control_answer(socket, fail(&err, -EAGAIN, "the session has too many calls running"), &err,
+        message_answer(socket, fail(&err, -EAGAIN, "the session has too many calls running"), &err,
                        NULL);
         pid = connection_close(&socket);
     }
@@ -221,33 +233,37 @@ static const char *serve(struct session *session)
     }
 }
 
+/* A client takes this error to mean that there is no such session. */
+static void turn_away(const struct session *session)
+{
+    struct error err;
+    for (int socket;
+         (socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;) {
+        message_answer(socket, fail(&err, -ECONNREFUSED, "the session has ended"), &err, NULL);
+        connection_close(&socket);
+    }
+}
+
+/* Calls that were cut short still report from the state and the cgroup. */
+static void await_calls(struct session *session)
+{
+    struct pollfd waits[] = { { session->holders[0], POLLIN },
+                              { session->listener, POLLIN },
+                              { session->children, POLLIN } };
+    let_go_of_files(session);
+    while (TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1)) > 0 && !waits[0].revents) {
+        turn_away(session);
+        reap(session);
+    }
+}
+
 /* Closing the listener would drop the waiting connections, which can block. */
 static void close_socket(struct session *session)
 {
     unlink(session->path);
     shutdown(session->listener, SHUT_RDWR);
-    for (int socket; (socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
-        session->handlers += connection_close(&socket) > 0;
+    turn_away(session);
     fd_close(&session->listener);
-}
-
-/* Calls that were cut short still report from the state and the cgroup, and they hold the scratch.
- * A caller can stall one for ever, so the session goes on counting against its owner, by a socket
- * of a type that no client can connect to. */
-static void await_calls(struct session *session)
-{
-    uint64_t late = clock_boot_usec() + CALLS_END_MS * USEC_PER_MS;
-    CLOSED int place = -1;
-    while (session->handlers > 0) {
-        fd_wait(session->children, POLLIN, CALLS_END_MS);
-        reap(session);
-        /* Each time, since a `stop` that comes late removes it. */
-        if (session->handlers > 0 && clock_boot_usec() >= late && access(session->path, F_OK) < 0) {
-            fd_close(&place);
-            place = socket_listen(AT_FDCWD, session->path, SOCK_STREAM);
-        }
-    }
-    unlink(session->path);
 }
 
 static void record_session_end(const struct session *session, const char *why)
@@ -268,7 +284,8 @@ static int watch_children(struct session *session, struct error *err)
     session->children = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     session->tally = mmap(NULL, sizeof(*session->tally), PROT_READ | PROT_WRITE,
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (session->children < 0 || session->tally == MAP_FAILED)
+    if (session->children < 0 || session->tally == MAP_FAILED ||
+        pipe2(session->holders, O_CLOEXEC) < 0)
         return fail_errno(err, "cannot set up the session");
     return 0;
 }
@@ -277,24 +294,21 @@ static int begin(struct session *session, const struct caller *caller, struct er
 {
     struct job_sandbox *sandbox = session->sandbox;
     const struct call call = { sandbox, caller };
-    struct order order = caller->order;
-    struct plan plan;
-    order.command = (const char *[]){ GUEST_LAUNCHER, "--idle", NULL };
-    int r = job_sandbox_plan(sandbox, &order, &plan, err);
-    if (r >= 0)
-        r = job_sandbox_boot(sandbox, JOB_SANDBOX_SESSION, plan.limits.time, err);
-    if (r >= 0)
-        r = call_receive_inputs(&call, err);
+    struct job_plan plan;
+    int r = call_open(&call, &plan, err);
     if (r >= 0)
         r = watch_children(session, err);
-    CLOSED int watch = r < 0 ? r : job_sandbox_take(sandbox, caller, &plan, err);
-    if (watch < 0)
-        return watch;
-    for (const char *const *variable = order.env; *variable; variable++)
-        json_add_string(sandbox->env, NULL, *variable);
-    session->expires = clock_wall_usec() + plan.limits.time;
+    if (r >= 0)
+        r = job_sandbox_start(sandbox, &caller->order, &plan, err);
+    if (r < 0)
+        return r;
+    session->expires = clock_wall_usec() + plan.recorded.limits.time;
     session->tally->last_call = clock_boot_usec();
-    return wire_send_mark(caller->socket, "done", err);
+
+    struct json *done = json_new(sandbox->arena, JSON_OBJECT);
+    json_add_bool(done, "done", true);
+    plan_add_notices(sandbox, plan.recorded.changes, done);
+    return wire_send(caller->socket, done, NULL, err);
 }
 
 int session_run(struct job_sandbox *sandbox, const struct caller *caller, int pool,
@@ -310,15 +324,11 @@ int session_run(struct job_sandbox *sandbox, const struct caller *caller, int po
     int r = open_socket(&session, err);
     if (r >= 0)
         r = begin(&session, caller, err);
-    const char *why = NULL;
     if (r >= 0) {
         fd_close(&pool);
-        why = serve(&session);
-    }
-    close_socket(&session);
-    if (why) {
-        record_session_end(&session, why);
+        record_session_end(&session, serve(&session));
         await_calls(&session);
     }
+    close_socket(&session);
     return r;
 }

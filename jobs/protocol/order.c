@@ -96,9 +96,17 @@ int order_read(struct arena *arena, const struct json *message, struct order *re
     return 0;
 }
 
+const char *order_home(const struct order *order)
+{
+    const char *home = NULL;
+    for (const char *const *variable = order->env; variable && *variable; variable++)
+        home = text_after(*variable, "HOME=") ?: home;
+    return home;
+}
+
 bool order_fits_parked(const struct order *order)
 {
-    return order->kind == ORDER_JOB && !order->workdir;
+    return order->kind == ORDER_JOB && !order->workdir && !order_home(order);
 }
 
 static bool is_same(const char *one, const char *other)

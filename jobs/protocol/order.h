@@ -37,6 +37,8 @@ MUST_CHECK int order_write(struct arena *arena, const struct order *order, struc
 MUST_CHECK int order_read(struct arena *arena, const struct json *message, struct order *ret,
                           struct error *err);
 
+/* The HOME among its variables, or NULL. */
+const char *order_home(const struct order *order);
 /* Whether a sandbox that booted before the order came can serve it. */
 bool order_fits_parked(const struct order *order);
 /* NOT_OFFERED unless a pool with that `status` has the order's profile and root. */

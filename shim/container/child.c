@@ -48,7 +48,7 @@ int child_write_pid(const char *pid_file, pid_t pid, struct error *err)
 
 void child_proceed(const struct child *child)
 {
-    control_answer(child->link, 0, NULL, NULL);
+    message_answer(child->link, 0, NULL, NULL);
 }
 
 void child_abort(struct child *child)

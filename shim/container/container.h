@@ -1,13 +1,13 @@
 /* A container's life, as the verbs and jobs see it. */
 #pragma once
 
+#include "base/message.h"
 #include "shim/state.h"
 
 /* A monitor that this process forked. */
 struct child {
     pid_t pid;
-    /* A bound monitor ends its workload when this closes. An exec's sends the fields of its
-     * `exec_end` event here as it exits. */
+    /* A bound monitor ends its workload when this closes. See shim/monitor/handshake.h. */
     int link;
 };
 #define NO_CHILD ((struct child){ .link = -1 })
@@ -26,8 +26,7 @@ struct creation {
     const char *pid_file; /* or NULL */
     bool bound;           /* destroy it if this process goes away */
     bool exclusive_files; /* the host will not touch its files while it runs, which is faster */
-    /* How long it may wait to be taken, as in shim/monitor/parked.h. 0 for a container. */
-    uint64_t parked;
+    bool uses_agent;      /* it is for a job or a session: see shim/monitor/parked.c */
 };
 
 /* On failure nothing is left. runsc is still booting when this returns, so a failure of its own is
@@ -35,7 +34,9 @@ struct creation {
 MUST_CHECK int container_create(const struct invocation *call, const struct creation *creation,
                                 struct state *ret_state, struct child *ret_child,
                                 struct error *err);
-MUST_CHECK int container_start(const struct state *state, struct error *err);
+/* `files` is a keeper's (see shim/monitor/sandbox.c), or NULL. */
+MUST_CHECK int container_start(const struct state *state, const struct fd_list *files,
+                               struct error *err);
 
 struct execution {
     const struct json *process; /* as in a spec; it goes through the rewriter */
@@ -43,7 +44,9 @@ struct execution {
     const char *pid_file, *guest_pid_file; /* or NULL */
     bool bound;
     uint64_t time_limit, output_limit; /* 0 leaves the sandbox's */
-    size_t tail;                       /* see relay_keep_tail */
+    bool uses_agent;
+    struct change *changes; /* the caller's own, which go before the rewriter's */
+    size_t tail;            /* see relay_keep_tail */
 };
 MUST_CHECK int container_exec(const struct state *state, const struct execution *execution,
                               struct child *ret, struct error *err);
@@ -65,7 +68,8 @@ void container_abandon(const struct state *state, struct error *err);
 void container_discard_own(const struct state *state);
 
 /* The cgroup limits that hold a workload to `limits`. */
-struct cgroup_limits container_cgroup_limits(const struct limits *limits);
+struct cgroup_limits container_cgroup_limits(const struct limits *limits, uint64_t shares,
+                                             const char *cpuset);
 
 /* Passes our signals on to a monitor until it exits, and returns its status. With `terminal`, stdin
  * is raw meanwhile. */

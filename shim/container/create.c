@@ -11,7 +11,8 @@
 #include "shim/control.h"
 #include "shim/runsc/spec.h"
 
-struct cgroup_limits container_cgroup_limits(const struct limits *limits)
+struct cgroup_limits container_cgroup_limits(const struct limits *limits, uint64_t shares,
+                                             const char *cpuset)
 {
     /* A guest process costs about two host tasks, and reaching this limit kills the sandbox. So it
      * is only a backstop for RLIMIT_NPROC, which makes fork fail cleanly. */
@@ -19,6 +20,8 @@ struct cgroup_limits container_cgroup_limits(const struct limits *limits)
         .cpus = limits->cpus,
         .memory = limits->memory,
         .tasks = limits->processes * 4 + 512,
+        .shares = shares,
+        .cpuset = cpuset,
     };
 }
 
@@ -70,31 +73,18 @@ static int make_state(const struct invocation *call, const struct creation *crea
         .pod_id = plan->pod_id,
         .pod_uid = plan->pod_uid,
         .stdio_at_start = pod && call->runsc_shim && !plan->terminal,
-        .parked = creation->parked > 0,
         .exec_context = plan->exec_context,
         .process = json_get(plan->spec, "process"),
     };
     int r = place(call, creation, pod, state, err);
-    if (r == 0)
-        r = state_create(state, err);
-    if (r < 0)
-        return r;
-    struct ledger *ledger = state->ledger;
-    ledger->cpus = plan->limits.cpus;
-    ledger->memory = plan->limits.memory;
-    ledger->processes = plan->limits.processes;
-    ledger->time = plan->limits.time;
-    ledger->output = plan->limits.output;
-    ledger->output_total = plan->limits.output_total;
-    return 0;
+    return r < 0 ? r : state_create(state, err);
 }
 
 static int make_cgroup(const struct state *state, const struct plan *plan, pid_t monitor,
                        struct error *err)
 {
-    struct cgroup_limits limits = container_cgroup_limits(&plan->limits);
-    limits.shares = plan->cpu_shares;
-    limits.cpuset = plan->cpuset_cpus;
+    struct cgroup_limits limits =
+        container_cgroup_limits(&plan->limits, plan->cpu_shares, plan->cpuset_cpus);
     state->ledger->owns_cgroup = true; /* first, in case we are killed halfway */
     int r = cgroup_create(&state->cgroup, &limits, monitor, err);
     state->ledger->owns_cgroup = r != -EBUSY;
@@ -135,8 +125,6 @@ static int shake_hands(const struct creation *creation, const struct state *stat
         r = child_write_pid(creation->pid_file, child->pid, err);
     if (r < 0)
         return r;
-    uint32_t creating = STATUS_CREATING;
-    atomic_compare_exchange_strong(&state->ledger->status, &creating, STATUS_CREATED);
     child_proceed(child);
     return 0;
 }
@@ -146,7 +134,7 @@ static int start_monitor(const struct creation *creation, const struct state *st
 {
     static const struct streams none = { .stdio = { -1, -1, -1 } };
     struct handshake handshake = { state, pod ? pod : state, creation->profile,
-                                   .bound = creation->bound, .parked = creation->parked > 0 };
+                                   .bound = creation->bound, .uses_agent = creation->uses_agent };
     runsc_complete_spec(&creation->bundle->plan, state->cgroup.path);
 
     pid_t pid = child_fork(&handshake, state->stdio_at_start ? &none : &creation->streams, !pod,

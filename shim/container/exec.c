@@ -1,17 +1,9 @@
-#include <poll.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/units.h"
 #include "shim/container/child.h"
 #include "shim/control.h"
-#include "shim/monitor/end_process.h"
 #include "shim/record.h"
-#include "shim/stage.h"
-
-enum {
-    POLL_MS = 2
-};
 
 static int check_running(const struct state *state, struct error *err)
 {
@@ -25,33 +17,32 @@ static int check_running(const struct state *state, struct error *err)
 }
 
 /* gVisor's shim signals an exec by its pid in the guest. One that has ended already has none. */
-static int write_guest_pid(const struct state *sandbox, const char *name, const struct child *child,
-                           const char *path, struct error *err)
+static int write_guest_pid(const struct child *child, const char *path, struct error *err)
 {
-    const char *source = stage_path_through(sandbox->arena, sandbox->ledger->monitor,
-                                            path_from(sandbox->arena, STAGE_EXECS, name));
-    pid_t pid;
-    while ((pid = exec_guest_pid(source)) == 0 && fd_wait(child->link, POLLIN, POLL_MS) == 0)
-        continue;
-    return child_write_pid(path, pid > 0 ? pid : INT32_MAX, err);
+    ARENA(arena);
+    struct json *first = NULL;
+    uint64_t pid;
+    if (message_receive(&arena, child->link, &first, NULL) < 0 ||
+        !parse_uint(json_get_string(first, "pid") ?: "", &pid))
+        pid = INT32_MAX;
+    return child_write_pid(path, (pid_t)pid, err);
 }
 
 static int start_monitor(struct handshake *handshake, const struct execution *execution,
-                         const struct exec_plan *plan, struct child *child, struct error *err)
+                         const struct process_plan *plan, struct child *child, struct error *err)
 {
     const struct state *state = handshake->state;
-    const char *name = arena_printf(state->arena, "%08x%08x", arc4random(), arc4random());
     uint64_t output = SMALLER(state->ledger->output, handshake->sandbox->ledger->output);
     if (execution->output_limit > 0)
         output = SMALLER(output, execution->output_limit);
 
     int r = child_fork(handshake, &execution->streams, false, child, err);
     if (r == 0)
-        monitor_exec(handshake, plan, name, execution->time_limit, output);
+        monitor_exec(handshake, plan, execution->time_limit, output);
     if (r > 0)
         r = control_await(child->link, NULL, err);
     if (r == 0 && execution->guest_pid_file)
-        r = write_guest_pid(handshake->sandbox, name, child, execution->guest_pid_file, err);
+        r = write_guest_pid(child, execution->guest_pid_file, err);
     if (r == 0)
         r = child_write_pid(execution->pid_file, child->pid, err);
     if (r < 0)
@@ -66,7 +57,7 @@ int container_exec(const struct state *state, const struct execution *execution,
 {
     STATE(sandbox);
     struct profile profile;
-    struct exec_plan plan;
+    struct process_plan plan;
     int r = check_running(state, err);
     if (r == 0)
         r = state_open_sandbox(state, &sandbox, err);
@@ -75,11 +66,17 @@ int container_exec(const struct state *state, const struct execution *execution,
     if (r < 0)
         return r;
     r = rewrite_exec(state->arena, execution->process, &profile, state->exec_context, &plan, err);
-    struct handshake handshake = { state, &sandbox, &profile, .bound = execution->bound,
+    struct handshake handshake = { state,
+                                   &sandbox,
+                                   &profile,
+                                   .bound = execution->bound,
+                                   .uses_agent = execution->uses_agent,
                                    .tail = execution->tail };
     struct child child = NO_CHILD;
-    if (r == 0)
+    if (r == 0) {
+        plan.changes = changes_join(state->arena, execution->changes, plan.changes);
         r = start_monitor(&handshake, execution, &plan, &child, err);
+    }
     if (r == 0)
         *ret = child;
     else

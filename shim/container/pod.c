@@ -20,10 +20,12 @@ static const char *find_objection(const struct state *pod, const struct profile 
     if (!text_is(pod->profile_name, profile->name))
         return arena_printf(pod->arena, "it runs under the profile %s, not %s", pod->profile_name,
                             profile->name);
-    if (state_status(pod) != STATUS_RUNNING)
-        return "it is not running";
     if ((pod->pod_uid || plan->pod_uid) && !text_is(pod->pod_uid, plan->pod_uid))
         return "it belongs to another pod";
+    if (state_has_expired(pod)) /* nothing will run: see monitor_member */
+        return NULL;
+    if (state_status(pod) != STATUS_RUNNING)
+        return "it is not running";
     if (!shares_network(pod, plan))
         return "the engine did not put this container in its network namespace";
     return NULL;

@@ -5,16 +5,15 @@
 #include "shim/container/container.h"
 #include "shim/control.h"
 
-int container_start(const struct state *state, struct error *err)
+int container_start(const struct state *state, const struct fd_list *files, struct error *err)
 {
     static const struct fd_list stdio = { { 0, 1, 2 }, 3 };
     bool starts_clock =
-        state->role != ROLE_MEMBER && !state->parked && state_status(state) == STATUS_CREATED;
+        files || (state->role != ROLE_MEMBER && state_status(state) == STATUS_CREATED);
     int r = starts_clock ? cgroup_set_deadline(&state->cgroup, state->ledger->time, err) : 0;
-    if (r < 0)
-        return r;
-    r = control_call(state, control_request(state->arena, "start"),
-                     state->stdio_at_start ? &stdio : NULL, err);
+    if (r >= 0)
+        r = control_call(state, control_request(state->arena, "start"),
+                         state->stdio_at_start ? &stdio : files, err);
     if (r == -ESRCH)
         return fail(err, r, "container %s has stopped, and cannot be started", state->id);
     return r;

@@ -1,15 +1,18 @@
-#include "shim/monitor/boot.h"
-
+/* From a new monitor to a sandbox that is CREATED, or with an agent, PARKED. runsc and the gateway
+ * boot side by side, and requests wait until both have. */
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/units.h"
 #include "hooks/mount.h"
 #include "hooks/namespace.h"
-#include "shim/monitor/limits.h"
+#include "shim/monitor/sandbox.h"
 #include "shim/monitor/terminal.h"
 #include "shim/stage.h"
 
+#define GATEWAY_TIMEOUT_USEC (60 * USEC_PER_SEC)
 #define CONSOLE_SOCKET STAGE_DIRECTORY "/console"
 /* The fewest that runsc shows a guest, so booting with this many does not change what it sees. */
 #define BOOT_CPUS UINT64_C(2000000)
@@ -49,6 +52,113 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
     return r;
 }
 
+void boot_fail(struct sandbox *sandbox, int result, const struct error *err)
+{
+    const struct state *state = sandbox->monitor.state;
+    if (sandbox->boot_result < 0 || sandbox->monitor.phase != PHASE_BOOTING)
+        return;
+    sandbox->boot_result = result;
+    sandbox->boot_error = *err;
+    if (result == -ENOMEM || cgroup_read_usage(&state->cgroup).oom_kills > 0)
+        error_set(&sandbox->boot_error, "gVisor cannot start within a memory limit of %s",
+                  format_size(state->ledger->memory).text);
+    requests_complete(&sandbox->monitor, 0, NULL);
+}
+
+int boot_check(const struct request *request, struct error *err)
+{
+    const struct sandbox *sandbox = sandbox_of(request->monitor);
+    if (sandbox->boot_result < 0)
+        *err = sandbox->boot_error;
+    return sandbox->boot_result;
+}
+
+int boot_prepare_guest(struct sandbox *sandbox, struct error *err)
+{
+    struct monitor *monitor = &sandbox->monitor;
+    const struct plan *plan = sandbox->plan;
+    int r = stage_write_names(monitor->state->id, plan, monitor->profile, err);
+    if (r >= 0)
+        r = network_start(sandbox->network, monitor->event, plan->resolv_source, plan->hosts_source,
+                          err);
+    if (r >= 0 && monitor->relay.terminal) {
+        r = monitor->relay.ours[0] = terminal_take_from_runsc(sandbox->console, err);
+        relay_resize(&monitor->relay);
+    }
+    return r < 0 ? r : cgroup_set_cpus(&monitor->state->cgroup, monitor->state->ledger->cpus, err);
+}
+
+static bool is_booting(const struct sandbox *sandbox)
+{
+    return sandbox->monitor.phase == PHASE_BOOTING && sandbox->boot_result >= 0 &&
+           *sandbox->monitor.reason == REASON_NONE;
+}
+
+static void complete(struct monitor *monitor, enum phase phase)
+{
+    monitor_set_phase(monitor, phase);
+    requests_complete(monitor, 0, NULL);
+}
+
+static void on_agent_started(struct monitor *monitor, const struct outcome *outcome)
+{
+    if (outcome->result < 0)
+        boot_fail(sandbox_of(monitor), outcome->result, outcome->err);
+    else if (is_booting(sandbox_of(monitor)))
+        complete(monitor, PHASE_PARKED);
+}
+
+static void advance(struct sandbox *sandbox)
+{
+    struct monitor *monitor = &sandbox->monitor;
+    struct runsc_task starter;
+    struct error err;
+    if (!is_booting(sandbox) || sandbox->gvisor <= 0 || sandbox->gateway_timeout)
+        return;
+    if (!monitor->uses_agent) {
+        complete(monitor, PHASE_CREATED);
+        return;
+    }
+    int r = boot_prepare_guest(sandbox, &err);
+    if (r >= 0)
+        r = runsc_start(&monitor->runsc, NULL, &starter, &err);
+    if (r < 0)
+        boot_fail(sandbox, r, &err);
+    else
+        task_watch(monitor, &starter, on_agent_started, TASK_BRIEF);
+}
+
+static void on_created(struct monitor *monitor, const struct outcome *outcome)
+{
+    struct sandbox *sandbox = sandbox_of(monitor);
+    pid_t pid = outcome->result < 0 ? outcome->result : runsc_sandbox_pid(outcome->err);
+    if (pid < 0) {
+        boot_fail(sandbox, pid, outcome->err);
+    } else if (sandbox->gvisor == 0) {
+        sandbox->gvisor = pid;
+        task_watch(monitor, &(struct runsc_task){ NULL, pid, -1, -1 }, sandbox_on_gvisor_end,
+                   TASK_LONG);
+        advance(sandbox);
+    }
+}
+
+void boot_note_gateway(void *context, int result, const struct error *err)
+{
+    struct sandbox *sandbox = context;
+    sandbox->gateway_timeout = sd_event_source_disable_unref(sandbox->gateway_timeout);
+    if (result < 0)
+        boot_fail(sandbox, result, err);
+    else
+        advance(sandbox);
+}
+
+static int on_gateway_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    struct error err;
+    boot_fail(context, fail(&err, -ETIMEDOUT, "the gateway did not start in time"), &err);
+    return 0;
+}
+
 static int launch_runsc(struct sandbox *sandbox, struct error *err)
 {
     struct monitor *monitor = &sandbox->monitor;
@@ -63,9 +173,16 @@ static int launch_runsc(struct sandbox *sandbox, struct error *err)
     }
     monitor->runsc.through_gofer = sandbox->plan->through_gofer;
     monitor->runsc.entered = &state->cgroup;
-    return runsc_create(&monitor->runsc, stage_path(state->arena, state->id, ""),
-                        monitor->relay.guest, monitor->relay.terminal ? CONSOLE_SOCKET : NULL,
-                        &sandbox->boot, err);
+    CLEANUP(fd_list_close) struct fd_list channel = { { -1, -1, -1 }, 3 };
+    struct runsc_task creator;
+    int r = monitor->uses_agent ? parked_open_channel(sandbox, channel.fds, err) : 0;
+    if (r >= 0)
+        r = runsc_create(&monitor->runsc, stage_path(state->arena, state->id, ""),
+                         monitor->uses_agent ? channel.fds : monitor->relay.guest,
+                         monitor->relay.terminal ? CONSOLE_SOCKET : NULL, &creator, err);
+    if (r >= 0)
+        task_watch(monitor, &creator, on_created, TASK_BRIEF);
+    return r;
 }
 
 /* A copy of the container's root, which the creator can lay over the engine's. */
@@ -80,60 +197,35 @@ static int copy_root(const struct state *state, struct fd_list *ret, struct erro
     return 0;
 }
 
-static int set_up(struct sandbox *sandbox, const struct handshake *handshake, struct bundle *bundle,
-                  struct error *err)
-{
-    struct monitor *monitor = &sandbox->monitor;
-    int r = handshake_join(handshake, monitor, bundle, err);
-    if (r == 0)
-        r = limits_watch_memory(monitor, err);
-    if (r == 0)
-        r = build_stage(sandbox, bundle, err);
-    if (r >= 0)
-        r = server_listen(&sandbox->server, err);
-    return r < 0 ? r : launch_runsc(sandbox, err);
-}
-
 void boot_begin(struct sandbox *sandbox, const struct handshake *handshake, struct bundle *bundle)
 {
+    struct monitor *monitor = &sandbox->monitor;
     struct error err;
     struct fd_list root = { 0 };
-    int r = set_up(sandbox, handshake, bundle, &err);
-    if (r == 0)
-        r = copy_root(handshake->state, &root, &err);
-    handshake_complete(handshake, &sandbox->monitor, sandbox->plan, r, &root, &err);
+    int r = handshake_join(handshake, monitor, bundle, &err);
+    if (r >= 0)
+        r = build_stage(sandbox, bundle, &err);
+    if (r >= 0)
+        r = limits_watch(monitor, &err);
+    if (r >= 0)
+        r = launch_runsc(sandbox, &err);
+    if (r >= 0)
+        r = copy_root(monitor->state, &root, &err);
+    handshake_complete(monitor, sandbox->plan, r, &root, &err);
 }
 
-void boot_prepare_network(struct sandbox *sandbox)
+void boot_continue(struct sandbox *sandbox)
 {
-    int r = network_prepare(sandbox->network, &sandbox->boot_error);
-    if (r < 0) {
-        runsc_task_close(&sandbox->boot);
-        sandbox->boot_result = r;
-    }
-}
-
-void boot_note(struct sandbox *sandbox, int result)
-{
-    runsc_task_close(&sandbox->boot);
-    pid_t pid = result < 0 ? result : runsc_sandbox_pid(&sandbox->boot_error);
-    sandbox->boot_result = SMALLER(pid, 0);
-    if (pid > 0 && sandbox->pid == 0)
-        sandbox->pid = pid;
-}
-
-int boot_await(struct sandbox *sandbox, struct error *err)
-{
-    struct relay *relay = &sandbox->monitor.relay;
-    if (sandbox->boot.pid > 0)
-        boot_note(sandbox, runsc_await(&sandbox->boot, &sandbox->boot_error));
-    if (sandbox->boot_result < 0) {
-        *err = sandbox->boot_error;
-        return sandbox->boot_result;
-    }
-    if (!relay->terminal)
-        return 0;
-    relay->ours[0] = terminal_take_from_runsc(sandbox->console, err);
-    relay_resize(relay);
-    return SMALLER(relay->ours[0], 0);
+    struct monitor *monitor = &sandbox->monitor;
+    struct error err;
+    requests_hold(monitor);
+    int r = network_prepare(sandbox->network, monitor->event, &sandbox->reporter, &err);
+    if (r >= 0 && monitor->uses_agent)
+        r = parked_spawn_channel(sandbox, &err);
+    if (r >= 0 && sd_event_add_time(monitor->event, &sandbox->gateway_timeout, CLOCK_BOOTTIME,
+                                    clock_boot_usec() + GATEWAY_TIMEOUT_USEC, 0, on_gateway_timeout,
+                                    sandbox) < 0)
+        r = fail(&err, -EIO, "cannot watch the gateway");
+    if (r < 0)
+        boot_fail(sandbox, r, &err);
 }

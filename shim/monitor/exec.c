@@ -1,62 +1,47 @@
-/* The monitor of an exec. Engines end one with a plain SIGKILL to this process, so it is the
- * sandbox's monitor, on seeing our connection drop, that ends the process in the guest. */
-#include <signal.h>
+/* The monitor of an exec, or of a session's call. Engines end one with a plain SIGKILL to this
+ * process, so it is the sandbox's monitor, on seeing our connection drop, that ends the process in
+ * the guest. */
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/path.h"
 #include "base/units.h"
-#include "shim/monitor/end_process.h"
+#include "cli/exit_status.h"
+#include "shim/container/legacy.h"
+#include "shim/monitor/agent.h"
 #include "shim/monitor/handshake.h"
+#include "shim/monitor/task.h"
 #include "shim/monitor/terminal.h"
-#include "shim/monitor/verdict.h"
 #include "shim/record.h"
-#include "shim/stage.h"
 
 /* As containerd does, wait a little for output from what the command left in the background. */
 #define LINGER_USEC USEC_PER_SEC
 #define KILL_TIMEOUT_USEC (15 * USEC_PER_SEC)
-#define RETRY_USEC (20 * USEC_PER_MS)
 /* What an exec may print when the others have used up limits.output_total: enough for a probe. */
 #define ALLOWANCE_MAX (16 * KIB)
 #define ALLOWANCE_SHARE 16
 
 struct exec {
     struct monitor monitor; /* first, so that one converts to the other */
-    const struct exec_plan *plan;
-    struct runsc_task task;
-    const char *pid_file; /* as we see it */
-    uint64_t started;
+    const struct process_plan *plan;
     bool ending;
     _Atomic uint32_t reason;
     struct output_account output;
 };
 
-static int on_retry(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+static void finish(struct monitor *monitor, int status)
 {
-    monitor_release_signals(context);
-    return 0;
+    bool linger = !monitor->relay.terminal && status < 128 && *monitor->reason == REASON_NONE;
+    monitor_finish(monitor, status, linger ? LINGER_USEC : 0);
 }
 
-static void signal_exec(struct monitor *monitor, int number)
-{
-    struct error ignored;
-    pid_t pid = exec_guest_pid(((struct exec *)monitor)->pid_file);
-    bool paused = monitor->sandbox->ledger->status == STATUS_PAUSED;
-    if (monitor->finished ||
-        (pid > 0 && !paused && monitor_send_signal(monitor, number, pid, &ignored) == 0))
-        return;
-    if (monitor->held_signals == 0)
-        monitor_at(monitor, clock_boot_usec() + RETRY_USEC, on_retry);
-    monitor->held_signals |= 1U << number;
-}
+static task_done on_runsc_end;
 
 static int on_kill_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
-    const struct exec *exec = context;
-    if (exec->task.pid > 0)
-        kill(exec->task.pid, SIGKILL);
+    task_kill(context, on_runsc_end);
+    finish(context, EXIT_KILLED);
     return 0;
 }
 
@@ -66,118 +51,120 @@ static void kill_exec(struct monitor *monitor)
     if (exec->ending)
         return;
     exec->ending = true;
-    monitor_tell_sandbox(monitor, "end_exec");
-    monitor_at(monitor, clock_boot_usec() + KILL_TIMEOUT_USEC, on_kill_timeout);
+    monitor_tell_sandbox(monitor, "end_exec", NULL);
+    if (monitor->uses_agent)
+        agent_hurry(monitor);
+    /* With the sandbox's monitor failing us, nothing may ever come. */
+    uint64_t patience = *monitor->reason == REASON_ERROR ? 0 : KILL_TIMEOUT_USEC;
+    monitor_at(monitor, clock_boot_usec() + patience, on_kill_timeout);
 }
 
-static void on_reaped(struct monitor *monitor, pid_t pid, int status, bool signalled)
+static void on_runsc_end(struct monitor *monitor, const struct outcome *outcome)
 {
-    struct exec *exec = (struct exec *)monitor;
-    if (pid != exec->task.pid)
-        return;
-    runsc_task_close(&exec->task);
-    /* runsc itself was killed, and the process that it waited for may still be running. */
-    if (signalled)
+    monitor_hear_sandbox(monitor);
+    if (legacy_has_monitor(monitor->sandbox))
+        legacy_note_exec_end(monitor, outcome->signalled || ((struct exec *)monitor)->ending);
+
+    int status = outcome->status;
+    bool runsc_failed = runsc_exec_failed(outcome->process, status);
+    if (runsc_failed && monitor->guest_pid == 0 && monitor->sandbox->ledger->reason == REASON_NONE)
+        monitor_stop(monitor, REASON_ERROR, outcome->err->text);
+    else if (runsc_failed || outcome->signalled) /* the process itself may still be running */
         kill_exec(monitor);
-    if (!exec->ending)
-        unlink(exec->pid_file);
-    bool linger = !monitor->relay.terminal && status < 128;
-    monitor_finish(monitor, status, linger ? LINGER_USEC : 0);
+    finish(monitor, runsc_failed ? EXIT_KILLED : status);
 }
 
-static int launch(struct exec *exec, const struct exec_plan *plan, struct error *err)
+static int run_with_runsc(struct monitor *monitor, int process, int pid_pipe, struct error *err)
 {
-    struct monitor *monitor = &exec->monitor;
     struct relay *relay = &monitor->relay;
-    struct arena *arena = monitor->state->arena;
-    const char *pid_file = path_from(arena, STAGE_EXECS, monitor->exec);
-    exec->pid_file = stage_path_through(arena, monitor->sandbox->ledger->monitor, pid_file);
-
     CLOSED int slave = -1;
     int r = relay->terminal ? terminal_open(&relay->ours[0], &slave, err) : 0;
     if (r < 0)
         return r;
     relay_resize(relay);
 
-    BUFFER(process);
-    json_write(&process, plan->process);
-    return runsc_exec(&monitor->runsc, span_of(process.data, process.size),
-                      relay->terminal ? (int[]){ slave, slave, slave } : relay->guest,
-                      relay->terminal, pid_file, &exec->task, err);
+    const struct runsc_exec exec = {
+        .process = process,
+        .stdio = relay->terminal ? (int[]){ slave, slave, slave } : relay->guest,
+        .terminal = relay->terminal,
+        .pid_pipe = pid_pipe,
+        .pid_file = legacy_has_monitor(monitor->sandbox) ? legacy_pid_file(monitor) : NULL,
+    };
+    struct runsc_task task;
+    r = runsc_exec(&monitor->runsc, &exec, &task, err);
+    if (r >= 0)
+        task_watch(monitor, &task, on_runsc_end, TASK_LONG);
+    return r;
 }
 
-static int set_up(struct monitor *monitor, const struct handshake *handshake, struct error *err)
+static int run_with_agent(struct monitor *monitor, int process, int *pid_pipe, struct error *err)
 {
-    int r = handshake_detach(handshake, NULL, err);
-    if (r == 0)
-        r = monitor_init(monitor, err);
-    relay_keep_tail(&monitor->relay, handshake->tail);
+    CLEANUP(fd_list_close) struct fd_list fds = { 0 };
+    int r = agent_prepare(monitor, process, finish, &fds, err);
+    fds.fds[fds.count++] = fd_take(pid_pipe);
+    if (r >= 0)
+        monitor_tell_sandbox(monitor, "run", &fds);
     return r;
 }
 
 static int begin(struct monitor *monitor, struct error *err)
 {
-    struct exec *exec = (struct exec *)monitor;
-    const struct exec_plan *plan = exec->plan;
-    int r = monitor_attach(monitor, err);
+    const struct process_plan *plan = ((struct exec *)monitor)->plan;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(err, "cannot make a pipe");
+    CLEANUP(fd_list_close) struct fd_list pid_reader = { { ends[0] }, 1 };
+    CLOSED int pid_writer = ends[1];
+    CLOSED int process = json_to_file(plan->process, err);
+
+    int r = process < 0 ? process : monitor_attach(monitor, &pid_reader, err);
     if (r == 0 && (r = record_exec(monitor->state, monitor->exec, plan, err)) < 0)
-        monitor_tell_sandbox(monitor, "detach"); /* there is nothing for it to end */
+        monitor_tell_sandbox(monitor, "detach", NULL); /* there is nothing for it to end */
     if (r == 0 && monitor->time_limit > 0)
         r = monitor_set_deadline(monitor, clock_boot_usec() + monitor->time_limit, err);
     if (r == 0)
-        r = launch(exec, plan, err);
-    if (r == 0)
-        monitor_announce_changes(monitor, plan->changes);
-    return r < 0 ? r : relay_start(&monitor->relay, monitor->event, err);
+        r = monitor->uses_agent ? run_with_agent(monitor, process, &pid_writer, err)
+                                : run_with_runsc(monitor, process, pid_writer, err);
+    if (r < 0)
+        return r;
+    monitor_set_phase(monitor, PHASE_RUNNING);
+    monitor_announce_changes(monitor, plan->changes);
+    return relay_start(&monitor->relay, monitor->event, err);
 }
 
-static int live(struct monitor *monitor, const struct handshake *handshake)
+static int live(struct monitor *monitor)
 {
-    const struct exec *exec = (struct exec *)monitor;
-    int status = monitor_run(monitor);
-    /* So that a cut `tar` or `cat` never passes for whole. */
-    if (status == 0 && (monitor->relay.cut || exec->output.lost > 0))
-        status = EXIT_CUT;
-    struct json *fields = json_new(handshake->state->arena, JSON_OBJECT);
-    json_add_string(fields, "exec", monitor->exec);
-    describe_ending(fields, exec->reason, status, exec->started, &exec->output);
-    record_event(handshake->state, "exec_end", fields);
-    monitor_tell_sandbox(monitor, "detach");
-    /* For a creator that is still listening. */
-    message_send(handshake->creator, fields, NULL);
-    return status;
+    monitor_run(monitor);
+    record_event(monitor->state, "exec_end", monitor_describe_end(monitor));
+    monitor_tell_sandbox(monitor, "detach", NULL);
+    handshake_report_end(monitor);
+    return monitor->status;
 }
 
-void monitor_exec(const struct handshake *handshake, const struct exec_plan *plan, const char *name,
+void monitor_exec(const struct handshake *handshake, const struct process_plan *plan,
                   uint64_t time_limit, uint64_t output_limit)
 {
-    static const struct monitor_kind kind = { signal_exec, kill_exec, on_reaped, begin, live };
+    static const struct monitor_kind kind = { MONITOR_OF_EXEC, begin, NULL, kill_exec, live };
     struct ledger *sandbox = handshake->sandbox->ledger;
-    struct exec exec = {
-        .monitor = {
-            .kind = &kind,
-            .state = handshake->state,
-            .sandbox = handshake->sandbox,
-            .profile = handshake->profile,
-            .exec = name,
-            .runsc = handshake->state->runsc,
-            .reason = &exec.reason,
-            .time_limit = time_limit,
-            .takes_spare_place = !handshake->bound,
-            .relay = {
-                .terminal = plan->terminal,
-                .own = &exec.output,
-                .own_limit = output_limit,
-                .shared = &sandbox->exec_output,
-                .shared_limit = sandbox->output_total,
-                .allowance = SMALLER(ALLOWANCE_MAX, sandbox->output / ALLOWANCE_SHARE),
-            },
-        },
-        .plan = plan,
-        .task = RUNSC_NO_TASK,
-        .started = clock_boot_usec(),
+    struct exec exec = { handshake_monitor(handshake, &kind), plan };
+    struct monitor *monitor = &exec.monitor;
+    monitor->exec = arena_printf(handshake->state->arena, "%08x%08x", arc4random(), arc4random());
+    monitor->reason = &exec.reason;
+    monitor->started = clock_boot_usec();
+    monitor->time_limit = time_limit;
+    monitor->relay = (struct relay){
+        .terminal = plan->terminal,
+        .own = &exec.output,
+        .own_limit = output_limit,
+        .shared = &sandbox->exec_output,
+        .shared_limit = sandbox->output_total,
+        .allowance = SMALLER(ALLOWANCE_MAX, sandbox->output / ALLOWANCE_SHARE),
     };
+
     struct error err;
-    handshake_complete(handshake, &exec.monitor, NULL, set_up(&exec.monitor, handshake, &err), NULL,
-                       &err);
+    int r = handshake_detach(handshake, NULL, &err);
+    if (r == 0)
+        r = monitor_init(monitor, &err);
+    relay_keep_tail(&monitor->relay, handshake->tail);
+    handshake_complete(monitor, NULL, r, NULL, &err);
 }

@@ -1,13 +1,19 @@
 #include "shim/monitor/handshake.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/file.h"
 #include "shim/control.h"
+#include "shim/monitor/requests.h"
 #include "shim/monitor/terminal.h"
 #include "shim/monitor/view.h"
+
+enum {
+    REPORT_TIMEOUT_MS = 2000
+};
 
 static int compare_descriptors(const void *a, const void *b)
 {
@@ -56,26 +62,41 @@ int handshake_detach(const struct handshake *handshake, const struct bundle *bun
     return r;
 }
 
-struct monitor handshake_container_monitor(const struct handshake *handshake,
-                                           const struct monitor_kind *kind, const struct plan *plan)
+struct monitor handshake_monitor(const struct handshake *handshake, const struct monitor_kind *kind)
 {
-    struct ledger *own = handshake->state->ledger, *sandbox = handshake->sandbox->ledger;
     return (struct monitor){
         .kind = kind,
         .state = handshake->state,
         .sandbox = handshake->sandbox,
         .profile = handshake->profile,
-        .owns_sandbox = plan->role != ROLE_MEMBER,
+        .uses_agent = handshake->uses_agent,
         .runsc = handshake->state->runsc,
-        .reason = &own->reason,
-        .relay = {
-            .terminal = plan->terminal,
-            .own = &own->container_output,
-            .own_limit = own->output,
-            .shared = &sandbox->container_output,
-            .shared_limit = sandbox->output,
-        },
+        .creator = handshake->creator,
+        .bound = handshake->bound,
     };
+}
+
+struct monitor handshake_container_monitor(const struct handshake *handshake,
+                                           const struct monitor_kind *kind, const struct plan *plan)
+{
+    struct ledger *own = handshake->state->ledger, *sandbox = handshake->sandbox->ledger;
+    own->cpus = plan->limits.cpus;
+    own->memory = plan->limits.memory;
+    own->processes = plan->limits.processes;
+    own->time = plan->limits.time;
+    own->output = plan->limits.output;
+    own->output_total = plan->limits.output_total;
+
+    struct monitor monitor = handshake_monitor(handshake, kind);
+    monitor.reason = &own->reason;
+    monitor.relay = (struct relay){
+        .terminal = plan->terminal,
+        .own = &own->container_output,
+        .own_limit = own->output,
+        .shared = &sandbox->container_output,
+        .shared_limit = sandbox->output,
+    };
+    return monitor;
 }
 
 int handshake_join(const struct handshake *handshake, struct monitor *monitor,
@@ -89,6 +110,8 @@ int handshake_join(const struct handshake *handshake, struct monitor *monitor,
         r = state_claim(handshake->state, err);
     if (r == 0)
         r = monitor_init(monitor, err);
+    if (r == 0)
+        r = requests_listen(monitor, err);
     if (r == 0)
         r = control_await(handshake->creator, NULL, err);
     return r < 0 ? r : cgroup_enter(&handshake->sandbox->cgroup, err);
@@ -109,7 +132,6 @@ static int on_creator(sd_event_source *source, int fd, UNUSED uint32_t events, v
 }
 
 struct completion {
-    const struct handshake *handshake;
     struct monitor *monitor;
     struct fd_list *fds;
 };
@@ -117,34 +139,32 @@ struct completion {
 static int complete(void *context, int result, struct error *err)
 {
     const struct completion *completion = context;
-    const struct handshake *handshake = completion->handshake;
     struct monitor *monitor = completion->monitor;
-    monitor->bound = handshake->bound;
     if (result >= 0 && monitor->kind->begin)
         result = monitor->kind->begin(monitor, err);
-    if (result >= 0) {
-        result =
-            sd_event_add_io(monitor->event, NULL, handshake->creator, EPOLLIN, on_creator, monitor);
-        if (result < 0)
-            error_set_cause(err, result, "cannot set up the monitor");
-    }
-    control_answer(handshake->creator, result, err, result < 0 ? NULL : completion->fds);
+    if (result >= 0 &&
+        (fd_set_nonblocking(monitor->creator) < 0 ||
+         sd_event_add_io(monitor->event, NULL, monitor->creator, EPOLLIN, on_creator, monitor) < 0))
+        result = fail(err, -EIO, "cannot set up the monitor");
+    if (result >= 0)
+        monitor_set_phase(monitor, monitor->phase); /* from now on, engines see it as created */
+    message_answer(monitor->creator, result, err, result < 0 ? NULL : completion->fds);
     if (completion->fds)
         fd_list_close(completion->fds);
-    return result < 0 ? EXIT_FAILURE : monitor->kind->live(monitor, handshake);
+    return result < 0 ? EXIT_FAILURE : monitor->kind->live(monitor);
 }
 
-void handshake_complete(const struct handshake *handshake, struct monitor *monitor,
-                        const struct plan *plan, int result, struct fd_list *fds, struct error *err)
+void handshake_complete(struct monitor *monitor, const struct plan *plan, int result,
+                        struct fd_list *fds, struct error *err)
 {
-    struct completion completion = { handshake, monitor, fds };
-    struct view view = { handshake->state->id, plan, -1, monitor->runsc.monitor };
-    if (result >= 0 && !monitor->owns_sandbox) {
-        view.shared_with = state_open_monitor(plan ? handshake->sandbox : handshake->state);
-        if (view.shared_with < 0)
-            result = fail(err, -ESRCH, NOT_RUNNING);
-    }
+    struct completion completion = { monitor, fds };
     if (result < 0)
         _exit(complete(&completion, result, err));
-    view_enter(&view, complete, &completion);
+    view_enter(monitor, plan, complete, &completion);
+}
+
+void handshake_report_end(const struct monitor *monitor)
+{
+    fd_wait(monitor->creator, POLLOUT, REPORT_TIMEOUT_MS);
+    message_send(monitor->creator, monitor_describe_end(monitor), NULL);
 }

@@ -1,10 +1,12 @@
-#include "shim/monitor/limits.h"
-
+/* The limits that end a whole sandbox. Only its first container's monitor sets these. */
 #include <pthread.h>
 #include <signal.h>
 #include <time.h>
 
 #include "base/units.h"
+#include "hooks/reserve.h"
+#include "shim/container/container.h"
+#include "shim/monitor/sandbox.h"
 
 #define BACKSTOP_USEC (2 * USEC_PER_SEC)
 #define BACKSTOP_STACK_SIZE (256 * KIB)
@@ -60,17 +62,70 @@ int limits_start_clock(struct monitor *monitor, struct error *err)
 static int on_memory(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
     struct monitor *monitor = context;
-    if (cgroup_memory_ran_out(&monitor->state->cgroup, fd))
+    struct error err = { "" };
+    if (!cgroup_memory_ran_out(&monitor->state->cgroup, fd))
+        return 0;
+    if (monitor->phase == PHASE_BOOTING)
+        boot_fail(sandbox_of(monitor), -ENOMEM, &err);
+    else
         monitor_stop(monitor, REASON_OOM, NULL);
     return 0;
 }
 
-int limits_watch_memory(struct monitor *monitor, struct error *err)
+static int on_scratch_failed(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                             void *context)
+{
+    attached_tell_all(context, "notice", RESERVE_FAILURE);
+    monitor_stop(context, REASON_ERROR, RESERVE_FAILURE);
+    return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+}
+
+int limits_watch(struct monitor *monitor, struct error *err)
 {
     uint32_t events;
     int watch = cgroup_watch_memory(&monitor->state->cgroup, &events, err);
     if (watch < 0)
         return watch;
     int r = sd_event_add_io(monitor->event, NULL, watch, events, on_memory, monitor);
-    return r < 0 ? fail_code(err, r, "cannot watch the sandbox's memory") : 0;
+    if (r >= 0 && reserve_failure_event() >= 0)
+        r = sd_event_add_io(monitor->event, NULL, reserve_failure_event(), EPOLLIN,
+                            on_scratch_failed, monitor);
+    return r < 0 ? fail_code(err, r, "cannot watch the sandbox's memory and scratch") : 0;
+}
+
+static int write_update(void *context, struct error *err)
+{
+    const struct sandbox *sandbox = context;
+    const struct update_plan *plan = &sandbox->updated;
+    struct cgroup_limits limits =
+        container_cgroup_limits(&plan->limits, plan->cpu_shares, plan->cpuset_cpus);
+    return cgroup_update(&sandbox->monitor.state->cgroup, &limits, err);
+}
+
+static void on_updated(struct monitor *monitor, const struct outcome *outcome)
+{
+    const struct limits *limits = &sandbox_of(monitor)->updated.limits;
+    struct ledger *ledger = monitor->state->ledger;
+    if (outcome->result >= 0) {
+        ledger->cpus = limits->cpus;
+        ledger->memory = limits->memory;
+        ledger->processes = limits->processes;
+    }
+    requests_complete(monitor, outcome->result, outcome->err);
+}
+
+int limits_update(const struct request *request, struct error *err)
+{
+    struct sandbox *sandbox = sandbox_of(request->monitor);
+    const struct ledger *ledger = sandbox->monitor.state->ledger;
+    sandbox->updated = (struct update_plan){
+        .limits.cpus = json_get_uint(request->message, "cpus", ledger->cpus),
+        .limits.memory = json_get_uint(request->message, "memory", ledger->memory),
+        .limits.processes = json_get_uint(request->message, "processes", ledger->processes),
+        .cpu_shares = json_get_uint(request->message, "shares", 0),
+        .cpuset_cpus = json_get_string(request->message, "cpuset"),
+    };
+    int r = task_call(request->monitor, write_update, sandbox, on_updated, err);
+    sandbox->updated.cpuset_cpus = NULL; /* it was the request's */
+    return r < 0 ? r : ANSWER_LATER;
 }

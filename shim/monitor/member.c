@@ -10,9 +10,11 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "cli/exit_status.h"
 #include "hooks/namespace.h"
 #include "shim/monitor/handshake.h"
-#include "shim/monitor/server.h"
+#include "shim/monitor/requests.h"
+#include "shim/monitor/task.h"
 #include "shim/monitor/terminal.h"
 #include "shim/record.h"
 #include "shim/stage.h"
@@ -26,65 +28,88 @@ enum {
 struct member {
     struct monitor monitor; /* first, so that one converts to the other */
     const struct plan *plan;
-    struct server server;
     struct stage_sources sources;
-    struct runsc_task waiter;
     int message_source, message_target; /* the termination log on scratch, and kubelet's */
 };
 
 static int on_kill_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
-    monitor_finish(context, 128 + SIGKILL, 0);
+    monitor_finish(context, EXIT_KILLED, 0);
     return 0;
 }
 
+static void on_kill_sent(struct monitor *monitor, const struct outcome *outcome)
+{
+    if (outcome->result < 0)
+        monitor_finish(monitor, EXIT_KILLED, 0);
+}
+
+/* One that is STARTING is killed once it runs. */
 static void kill_member(struct monitor *monitor)
 {
+    struct runsc_task sender;
     struct error ignored;
-    if (((struct member *)monitor)->waiter.pid == 0 ||
-        monitor_send_signal(monitor, SIGKILL, RUNSC_ALL_PROCESSES, &ignored) < 0 ||
-        monitor_at(monitor, clock_boot_usec() + KILL_TIMEOUT_USEC, on_kill_timeout) < 0)
-        monitor_finish(monitor, 128 + SIGKILL, 0);
-}
-
-static void on_reaped(struct monitor *monitor, pid_t pid, int status, UNUSED bool signalled)
-{
-    struct runsc_task *waiter = &((struct member *)monitor)->waiter;
-    struct error ignored;
-    if (pid != waiter->pid)
+    if (monitor->phase == PHASE_STARTING && *monitor->reason != REASON_ERROR)
         return;
-    status = runsc_conclude(waiter, status, &ignored);
-    if (status == 0)
-        status = runsc_waited_status(waiter, &ignored);
-    monitor_finish(monitor, status < 0 ? 128 + SIGKILL : status, 0);
+    if (monitor->phase != PHASE_RUNNING ||
+        monitor_at(monitor, clock_boot_usec() + KILL_TIMEOUT_USEC, on_kill_timeout) < 0 ||
+        runsc_signal(&monitor->runsc, SIGKILL, RUNSC_ALL_PROCESSES, &sender, &ignored) < 0)
+        monitor_finish(monitor, EXIT_KILLED, 0);
+    else
+        task_watch(monitor, &sender, on_kill_sent, TASK_BRIEF);
 }
 
-static int start(struct member *member, const struct fd_list *stdio, struct error *err)
+static void on_waited(struct monitor *monitor, const struct outcome *outcome)
 {
-    struct monitor *monitor = &member->monitor;
-    for (size_t i = 0; i < stdio->count && i < 3; i++)
-        if (dup2(stdio->fds[i], (int)i) < 0)
+    int status =
+        outcome->result < 0 ? outcome->result : runsc_waited_status(outcome->process, outcome->err);
+    monitor_finish(monitor, status < 0 ? EXIT_KILLED : status, 0);
+}
+
+static void go_on(struct monitor *monitor, int result, struct error *err)
+{
+    struct runsc_task waiter;
+    if (result >= 0)
+        result = runsc_wait(&monitor->runsc, 0, &waiter, err);
+    if (result >= 0)
+        task_watch(monitor, &waiter, on_waited, TASK_LONG);
+    monitor_started(monitor, result, err);
+    if (result < 0)
+        monitor_finish(monitor, EXIT_KILLED, 0);
+    else if (*monitor->reason != REASON_NONE && monitor->phase == PHASE_RUNNING)
+        kill_member(monitor);
+}
+
+static void on_started(struct monitor *monitor, const struct outcome *outcome)
+{
+    go_on(monitor, outcome->result, outcome->err);
+}
+
+static int start(const struct request *request, struct error *err)
+{
+    ARENA(arena);
+    struct monitor *monitor = request->monitor;
+    for (size_t i = 0; i < request->fds->count && i < 3; i++)
+        if (dup2(request->fds->fds[i], (int)i) < 0)
             return fail_errno(err, "cannot take the standard streams");
     relay_resize(&monitor->relay);
-
-    int r = record_start(monitor->state, member->plan, err);
-    if (r == 0)
-        r = runsc_start(&monitor->runsc, monitor->relay.guest, err);
-    if (r == 0)
-        r = runsc_wait(&monitor->runsc, 0, &member->waiter, err);
-    return r < 0 ? r : relay_start(&monitor->relay, monitor->event, err);
-}
-
-static int handle_start(const struct request *request, struct error *err)
-{
-    struct monitor *monitor = request->monitor;
-    int r = monitor_check_startable(monitor, err);
+    int r =
+        record_start(monitor->state, describe_start(&arena, ((struct member *)monitor)->plan), err);
     if (r < 0)
         return r;
-    return monitor_note_start(monitor, start((struct member *)monitor, request->fds, err), err);
-}
+    monitor->started = monitor->state->ledger->started;
+    monitor_set_phase(monitor, PHASE_STARTING);
 
-static const struct request_handler handlers[] = { { "start", handle_start }, { 0 } };
+    struct runsc_task starter;
+    r = state_has_expired(monitor->sandbox)
+            ? fail(err, -ESRCH, "the pod has expired")
+            : runsc_start(&monitor->runsc, monitor->relay.guest, &starter, err);
+    if (r < 0)
+        go_on(monitor, r, err);
+    else
+        task_watch(monitor, &starter, on_started, TASK_BRIEF);
+    return ANSWER_LATER;
+}
 
 static int add_to_stage(void *context, struct error *err)
 {
@@ -159,7 +184,7 @@ static int set_up(struct member *member, const struct handshake *handshake, stru
     struct monitor *monitor = &member->monitor;
     int r = handshake_join(handshake, monitor, bundle, err);
     if (r == 0)
-        r = monitor_attach(monitor, err);
+        r = monitor_attach(monitor, NULL, err);
     if (r == 0)
         r = stage_take_sources(handshake->state->arena, bundle, &member->sources, err);
     if (r < 0)
@@ -168,36 +193,36 @@ static int set_up(struct member *member, const struct handshake *handshake, stru
     stage_sources_close(&member->sources);
     open_termination_log(member);
     bundle_close(bundle);
-    if (r == 0)
-        r = create_in_runsc(monitor, err);
-    return r < 0 ? r : server_listen(&member->server, err);
+    return r < 0 ? r : create_in_runsc(monitor, err);
 }
 
-static int live(struct monitor *monitor, UNUSED const struct handshake *handshake)
+static int live(struct monitor *monitor)
 {
     const struct member *member = (struct member *)monitor;
+    monitor_set_phase(monitor, PHASE_CREATED);
     monitor_announce_changes(monitor, member->plan->changes);
-    monitor_tell_sandbox(monitor, "pod_notices");
+    monitor_tell_sandbox(monitor, "pod_notices", NULL);
+    monitor_run(monitor);
 
-    int status = monitor_run(monitor);
     copy_termination_log(member);
-    record_stop(monitor->state, status, NULL);
-    return status;
+    record_end(monitor->state, NULL);
+    handshake_report_end(monitor);
+    return monitor->status;
 }
 
 void monitor_member(const struct handshake *handshake, struct bundle *bundle)
 {
-    static const struct monitor_kind kind = { monitor_signal_container, kill_member, on_reaped,
-                                              NULL, live };
+    static const struct monitor_kind kind = { MONITOR_OF_MEMBER, NULL, start, kill_member, live };
     struct member member = {
         .monitor = handshake_container_monitor(handshake, &kind, &bundle->plan),
         .plan = &bundle->plan,
-        .server = { &member.monitor, handlers },
-        .waiter = RUNSC_NO_TASK,
         .message_source = -1,
         .message_target = -1,
     };
     struct error err;
-    handshake_complete(handshake, &member.monitor, member.plan,
-                       set_up(&member, handshake, bundle, &err), NULL, &err);
+    int r = set_up(&member, handshake, bundle, &err);
+    /* It then ends as its pod did, once it is started, and not as a failure to start. */
+    if (r < 0 && member.monitor.server && state_has_expired(handshake->sandbox))
+        r = 0;
+    handshake_complete(&member.monitor, member.plan, r, NULL, &err);
 }

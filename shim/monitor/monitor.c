@@ -1,20 +1,22 @@
 #include "shim/monitor/monitor.h"
 
-#include <signal.h>
 #include <sys/signalfd.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/process.h"
 #include "base/units.h"
+#include "shim/container/legacy.h"
 #include "shim/control.h"
+#include "shim/monitor/agent.h"
+#include "shim/monitor/requests.h"
+#include "shim/monitor/task.h"
 #include "shim/monitor/verdict.h"
 #include "shim/record.h"
 
 /* How long a reader gets to take the last output, once the clock has run out or it was killed. */
 #define DRAIN_GRACE_USEC (2 * USEC_PER_SEC)
+#define YOUNG_USEC (5 * USEC_PER_SEC)
 
 sigset_t monitor_signals(void)
 {
@@ -25,6 +27,24 @@ sigset_t monitor_signals(void)
     for (size_t i = 0; i < LENGTH(numbers); i++)
         sigaddset(&set, numbers[i]);
     return set;
+}
+
+void monitor_set_phase(struct monitor *monitor, enum phase phase)
+{
+    struct ledger *ledger = monitor->state->ledger;
+    monitor->phase = phase;
+    /* One that is still delivering output has not stopped, as far as engines can tell. */
+    if (monitor->exec || phase == PHASE_DRAINING)
+        return;
+    if (phase == PHASE_DONE) {
+        ledger->exit_status = monitor->status;
+        ledger->status = STATUS_STOPPED;
+    } else if (phase == PHASE_PAUSED) {
+        ledger->status = STATUS_PAUSED;
+    } else {
+        bool agent_runs = monitor->uses_agent && phase != PHASE_BOOTING;
+        ledger->status = phase == PHASE_RUNNING || agent_runs ? STATUS_RUNNING : STATUS_CREATED;
+    }
 }
 
 void monitor_notice(struct monitor *monitor, const char *format, ...)
@@ -45,6 +65,14 @@ void monitor_announce_changes(struct monitor *monitor, const struct change *chan
             monitor_notice(monitor, "%s", change_describe(&arena, change));
 }
 
+void monitor_tell_creator(const struct monitor *monitor, const char *key, const char *text)
+{
+    ARENA(arena);
+    struct json *message = json_new(&arena, JSON_OBJECT);
+    json_add_string(message, key, text);
+    message_send(monitor->creator, message, NULL);
+}
+
 int monitor_at(struct monitor *monitor, uint64_t time, sd_event_time_handler_t handler)
 {
     return sd_event_add_time(monitor->event, NULL, CLOCK_BOOTTIME, time, USEC_PER_MS, handler,
@@ -63,78 +91,68 @@ int monitor_set_deadline(struct monitor *monitor, uint64_t time, struct error *e
     return r < 0 ? fail_code(err, r, "cannot set the deadline") : 0;
 }
 
-int monitor_send_signal(struct monitor *monitor, int number, pid_t target, struct error *err)
+static void on_signal_sent(struct monitor *monitor, UNUSED const struct outcome *outcome)
 {
-    /* runsc refuses to signal a paused container, and engines signal first and resume after. */
-    if (monitor->sandbox->ledger->status == STATUS_PAUSED) {
-        if (target != RUNSC_FIRST_PROCESS || number >= 32)
-            return fail(err, -EBUSY, "the container is paused: resume it first");
-        monitor->held_signals |= 1U << number;
-        return 0;
-    }
-    for (size_t i = 0; i < SIGNAL_SENDERS_MAX; i++) {
-        if (monitor->senders[i] > 0)
-            continue;
-        CLEANUP(runsc_task_close) struct runsc_task task = RUNSC_NO_TASK;
-        int r = runsc_signal(&monitor->runsc, number, target, &task, err);
-        monitor->senders[i] = task.pid;
-        return r;
-    }
-    return fail(err, -EAGAIN, "%d signals are still on their way", SIGNAL_SENDERS_MAX);
+    monitor_release_signals(monitor);
 }
 
+static void on_settled(struct monitor *monitor, UNUSED const struct outcome *outcome)
+{
+    monitor->young_until = 0;
+    monitor_release_signals(monitor);
+}
+
+/* Linux keeps signals from a first process that has no handler for them, and not every gVisor does.
+ * So a signal for a container that has only just started waits until that has had its turn. */
+static bool must_settle(struct monitor *monitor)
+{
+    struct runsc_task helper;
+    struct error ignored;
+    if (task_count(monitor, on_settled) > 0)
+        return true;
+    if (clock_boot_usec() >= monitor->young_until ||
+        runsc_run_launcher(&monitor->runsc, "--settle", 0, &helper, &ignored) < 0)
+        return false;
+    task_watch(monitor, &helper, on_settled, TASK_BRIEF);
+    return true;
+}
+
+/* As with any signal, nobody hears of one that did not arrive. */
+static void send_signal(struct monitor *monitor, int number)
+{
+    struct runsc_task sender;
+    struct error ignored;
+    if (monitor->uses_agent)
+        agent_signal(monitor, number);
+    else if (runsc_signal(&monitor->runsc, number, monitor->guest_pid, &sender, &ignored) == 0)
+        task_watch(monitor, &sender, on_signal_sent, TASK_BRIEF);
+}
+
+/* One at a time, and none while paused: runsc refuses that, and engines signal before they resume.
+ */
 void monitor_release_signals(struct monitor *monitor)
 {
-    uint32_t held = monitor->held_signals;
-    monitor->held_signals = 0;
-    for (int number = 1; number < 32; number++)
-        if (held & 1U << number)
-            monitor->kind->signal(monitor, number);
-}
-
-bool monitor_has_workload(const struct monitor *monitor)
-{
-    return monitor->state->ledger->status > STATUS_CREATED && !monitor->parked;
-}
-
-void monitor_signal_container(struct monitor *monitor, int number)
-{
-    struct error ignored;
-    if (!monitor_has_workload(monitor))
-        monitor_stop(monitor, REASON_KILLED, NULL);
-    else if (monitor_send_signal(monitor, number, RUNSC_FIRST_PROCESS, &ignored) < 0)
-        return; /* as with any signal, nobody waits for an answer */
-}
-
-int monitor_check_startable(const struct monitor *monitor, struct error *err)
-{
-    if (monitor->state->ledger->status != STATUS_CREATED || *monitor->reason != REASON_NONE)
-        return fail(err, -EALREADY, "container %s was started already, or has stopped",
-                    monitor->state->id);
-    return 0;
-}
-
-int monitor_note_start(struct monitor *monitor, int result, const struct error *err)
-{
-    const struct state *state = monitor->state;
-    if (result >= 0) {
-        state->ledger->status = STATUS_RUNNING;
-        return result;
+    while (monitor->held_signals != 0 && monitor->phase == PHASE_RUNNING &&
+           monitor->sandbox->ledger->status != STATUS_PAUSED &&
+           (!monitor->exec || monitor->guest_pid > 0) && task_count(monitor, on_signal_sent) == 0 &&
+           !must_settle(monitor)) {
+        int number = __builtin_ctz(monitor->held_signals);
+        monitor->held_signals &= ~(1U << number);
+        send_signal(monitor, number);
     }
-    if (!state->ledger->end_is_due)
-        record_refusal(state->audit_log, state->id, state->profile_name, err);
-    monitor_stop(monitor, REASON_ERROR, err->text);
-    return result;
 }
 
-static void reap(struct monitor *monitor)
+void monitor_signal(struct monitor *monitor, int number)
 {
-    int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        for (size_t i = 0; i < SIGNAL_SENDERS_MAX; i++)
-            if (monitor->senders[i] == pid)
-                monitor->senders[i] = 0;
-        monitor->kind->reaped(monitor, pid, process_shell_status(status), WIFSIGNALED(status));
+    /* A session has no command of its own, so it ends as a process with no handlers would. */
+    bool idle = monitor->uses_agent && monitor->command < 0;
+    bool harmless =
+        number == SIGCHLD || number == SIGCONT || number == SIGURG || number == SIGWINCH;
+    if (monitor->phase < PHASE_STARTING || (idle && !harmless)) {
+        monitor_stop(monitor, REASON_KILLED, NULL);
+    } else if (!idle) {
+        monitor->held_signals |= 1U << number;
+        monitor_release_signals(monitor);
     }
 }
 
@@ -145,14 +163,43 @@ static int on_signal(UNUSED sd_event_source *source, int fd, UNUSED uint32_t eve
     if (read(fd, &info, sizeof(info)) != sizeof(info))
         return 0;
     if (info.ssi_signo == SIGCHLD)
-        reap(monitor);
+        task_reap(monitor);
     else if (info.ssi_signo == SIGWINCH)
         relay_resize(&monitor->relay);
-    else if (monitor->finished)
+    else if (monitor->phase >= PHASE_DRAINING)
         monitor_stop(monitor, REASON_KILLED, NULL);
     else
-        monitor->kind->signal(monitor, (int)info.ssi_signo);
+        monitor_signal(monitor, (int)info.ssi_signo);
     return 0;
+}
+
+/* A limit can end the sandbox before `runsc start` has returned. That kills runsc, but it is the
+ * workload's end and not a failure to start. */
+static bool was_ended(const struct monitor *monitor)
+{
+    enum reason own = *monitor->reason;
+    return (own != REASON_NONE && own != REASON_ERROR) || state_has_expired(monitor->sandbox) ||
+           cgroup_read_usage(&monitor->sandbox->cgroup).oom_kills > 0;
+}
+
+void monitor_started(struct monitor *monitor, int result, struct error *err)
+{
+    const struct state *state = monitor->state;
+    if (result < 0 && state->ledger->end_is_due && was_ended(monitor))
+        result = 0;
+    if (result >= 0 && (!monitor->uses_agent || monitor->command >= 0))
+        result = relay_start(&monitor->relay, monitor->event, err);
+    if (result >= 0 && monitor->phase == PHASE_STARTING) {
+        monitor->young_until = monitor->uses_agent ? 0 : clock_boot_usec() + YOUNG_USEC;
+        monitor_set_phase(monitor, PHASE_RUNNING);
+    }
+    /* A keeper puts its own refusals on record, with who called. */
+    if (result < 0 && !state->ledger->end_is_due && !monitor->uses_agent)
+        record_refusal(state->audit_log, state->id, state->profile_name, err);
+    if (result < 0)
+        monitor_stop(monitor, REASON_ERROR, err->text);
+    requests_complete(monitor, result, err);
+    monitor_release_signals(monitor);
 }
 
 static void on_cut(void *context)
@@ -166,7 +213,7 @@ static void on_cut(void *context)
 static void on_progress(void *context)
 {
     struct monitor *monitor = context;
-    if (monitor->finished && relay_is_done(&monitor->relay))
+    if (monitor->phase == PHASE_DRAINING && relay_is_done(&monitor->relay))
         sd_event_exit(monitor->event, 0);
 }
 
@@ -184,47 +231,72 @@ int monitor_init(struct monitor *monitor, struct error *err)
     if (r < 0)
         return fail_code(err, r, "cannot set up the monitor");
 
-    monitor->sandbox_link = -1;
+    monitor->sandbox_link = monitor->command = -1;
     monitor->relay.context = monitor;
     monitor->relay.on_cut = on_cut;
     monitor->relay.on_progress = on_progress;
     return relay_open(&monitor->relay, err);
 }
 
+void monitor_note_guest_pid(struct monitor *monitor, pid_t pid)
+{
+    monitor->guest_pid = pid;
+    monitor_tell_creator(monitor, "pid", format_count((uint64_t)pid).text);
+    monitor_release_signals(monitor);
+}
+
 /* Returns -EAGAIN once there is nothing more to read. */
-static int read_sandbox_link(struct monitor *monitor)
+static int read_sandbox_link(struct monitor *monitor, bool ending)
 {
     ARENA(arena);
     struct json *message;
     int r = message_receive(&arena, monitor->sandbox_link, &message, NULL);
-    if (r == 0 && json_get_string(message, "notice"))
+    if (r < 0)
+        return r;
+    if (json_get_string(message, "notice"))
         monitor_notice(monitor, "%s", json_get_string(message, "notice"));
-    if (r == 0 && json_get_string(message, "evicted") && !monitor->finishing)
+    if (json_get_string(message, "denied"))
+        monitor_tell_creator(monitor, "denied", json_get_string(message, "denied"));
+    if (json_get(message, "pid"))
+        monitor_note_guest_pid(monitor, (pid_t)(json_get_uint(message, "pid", 0) % INT32_MAX));
+    if (json_get(message, "resumed"))
+        monitor_release_signals(monitor);
+    if (json_get_string(message, "failed") && !ending)
+        monitor_stop(monitor, REASON_ERROR, json_get_string(message, "failed"));
+    if (json_get_string(message, "evicted") && !ending)
         monitor_stop(monitor, REASON_TIMEOUT, json_get_string(message, "evicted"));
-    return r;
+    return 0;
+}
+
+void monitor_hear_sandbox(struct monitor *monitor)
+{
+    while (monitor->sandbox_link >= 0 && read_sandbox_link(monitor, true) == 0)
+        continue;
 }
 
 static int on_sandbox_link(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                            void *context)
 {
     struct monitor *monitor = context;
-    if (read_sandbox_link(monitor) != -EPIPE)
+    if (read_sandbox_link(monitor, false) != -EPIPE)
         return 0;
     sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    /* Our runsc children went with the sandbox, and reaping them gives the status. */
-    if (monitor->state->ledger->status <= STATUS_CREATED)
-        monitor_finish(monitor, 128 + SIGKILL, 0);
+    /* Any runsc of ours went with the sandbox, and reaping it gives the status. */
+    if (monitor->uses_agent ||
+        (monitor->phase < PHASE_STARTING && !state_has_expired(monitor->sandbox)))
+        monitor_finish(monitor, EXIT_KILLED, 0);
     return 0;
 }
 
-int monitor_attach(struct monitor *monitor, struct error *err)
+int monitor_attach(struct monitor *monitor, const struct fd_list *fds, struct error *err)
 {
     ARENA(arena);
     struct json *request = control_request(&arena, "attach");
     json_add_string(request, "member", monitor->runsc.member);
     json_add_string(request, "exec", monitor->exec);
-    json_add_bool(request, "spare", monitor->takes_spare_place);
-    int r = monitor->sandbox_link = control_open(monitor->sandbox, request, NULL, err);
+    json_add_bool(request, "call", monitor->uses_agent);
+    json_add_bool(request, "spare", !monitor->bound);
+    int r = monitor->sandbox_link = control_open(monitor->sandbox, request, fds, err);
     if (r < 0)
         return r;
     monitor->runsc.monitor = state_open_stage(monitor->sandbox);
@@ -234,13 +306,16 @@ int monitor_attach(struct monitor *monitor, struct error *err)
     if (r >= 0)
         r = sd_event_add_io(monitor->event, NULL, monitor->sandbox_link, EPOLLIN, on_sandbox_link,
                             monitor);
+    if (r >= 0 && legacy_has_monitor(monitor->sandbox))
+        r = legacy_watch(monitor);
     return r < 0 ? fail_code(err, r, "cannot set up the monitor") : 0;
 }
 
-void monitor_tell_sandbox(const struct monitor *monitor, const char *request)
+void monitor_tell_sandbox(const struct monitor *monitor, const char *request,
+                          const struct fd_list *fds)
 {
     ARENA(arena);
-    message_send(monitor->sandbox_link, control_request(&arena, request), NULL);
+    message_send(monitor->sandbox_link, control_request(&arena, request), fds);
 }
 
 static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
@@ -256,7 +331,7 @@ static void drain_until(struct monitor *monitor, uint64_t time)
 
 void monitor_stop(struct monitor *monitor, enum reason reason, const char *why)
 {
-    if (monitor->finished) {
+    if (monitor->phase >= PHASE_DRAINING) {
         if (reason == REASON_KILLED)
             drain_until(monitor, clock_boot_usec());
         return;
@@ -275,16 +350,20 @@ static int on_linger_end(UNUSED sd_event_source *source, UNUSED uint64_t now, vo
 
 void monitor_finish(struct monitor *monitor, int status, uint64_t linger)
 {
-    if (monitor->finished)
-        return;
-    monitor->finishing = true;
     /* What the workload wrote last comes before what we say about its end. */
-    if (linger == 0)
+    if (monitor->phase < PHASE_DRAINING && linger == 0)
         relay_close_soon(&monitor->relay);
-    while (monitor->sandbox_link >= 0 && read_sandbox_link(monitor) == 0)
-        continue;
+    if (monitor->phase >= PHASE_DRAINING)
+        return;
+    monitor_hear_sandbox(monitor);
     monitor->status = verdict_reach(monitor, status);
-    monitor->finished = true;
+    monitor_set_phase(monitor, PHASE_DRAINING);
+
+    struct error err;
+    requests_complete(monitor,
+                      monitor->why ? fail(&err, -EIO, "%s", monitor->why)
+                                   : fail(&err, -ESRCH, NOT_RUNNING),
+                      &err);
 
     const struct ledger *sandbox = monitor->sandbox->ledger;
     uint64_t now = clock_boot_usec(), deadline = sandbox->started + sandbox->time;
@@ -294,13 +373,27 @@ void monitor_finish(struct monitor *monitor, int status, uint64_t linger)
     on_progress(monitor);
 }
 
-int monitor_run(struct monitor *monitor)
+void monitor_run(struct monitor *monitor)
 {
     int r = sd_event_loop(monitor->event);
-    if (r < 0 || !monitor->finished) {
+    if (r < 0 || monitor->phase != PHASE_DRAINING) {
         monitor_stop(monitor, REASON_ERROR, "the monitor's event loop failed");
-        monitor->status = 128 + SIGKILL;
+        monitor->status = EXIT_KILLED;
     }
     relay_finish(&monitor->relay);
-    return monitor->status;
+    /* So that a cut `tar` or `cat` never passes for whole. */
+    if (monitor->exec && monitor->status == 0 &&
+        (monitor->relay.cut || monitor->relay.own->lost > 0))
+        monitor->status = EXIT_CUT;
+    monitor_set_phase(monitor, PHASE_DONE);
+}
+
+struct json *monitor_describe_end(const struct monitor *monitor)
+{
+    struct json *fields = json_new(monitor->state->arena, JSON_OBJECT);
+    json_add_string(fields, "exec", monitor->exec);
+    describe_ending(fields, *monitor->reason, monitor->status, monitor->started,
+                    monitor->relay.own);
+    json_add_string(fields, "detail", monitor->why);
+    return fields;
 }

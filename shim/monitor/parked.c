@@ -1,102 +1,147 @@
-#include "shim/monitor/parked.h"
-
+/* The sandbox of a job or a session. Its first process is the agent, and it is parked, with nothing
+ * on record and no clock running, until its keeper sends "take" and then "start". */
 #include <fcntl.h>
-#include <signal.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/text.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/process.h"
 #include "base/units.h"
-#include "guest/launcher/launcher.h"
-#include "shim/monitor/boot.h"
-#include "shim/record.h"
-#include "shim/stage.h"
+#include "channel/control.h"
+#include "hooks/network/firewall.h"
+#include "shim/monitor/sandbox.h"
 
-#define STATUS_DIRECTORY STAGE_SHARED "/shm"
+/* When the agent's pipe closes, gVisor has ended or is about to, and its status says more. */
+#define HANG_UP_USEC (2 * USEC_PER_SEC)
 
-int parked_take(const struct request *request, struct network *network, struct error *err)
+int parked_open_channel(struct sandbox *sandbox, int ret_guest[3], struct error *err)
 {
-    ARENA(arena);
-    struct monitor *monitor = request->monitor;
-    struct relay *relay = &monitor->relay;
-    relay->own_limit = relay->shared_limit = monitor->state->ledger->output;
-    relay_keep_tail(relay, json_get_uint(request->message, "tail", 0));
-    JSON_FOREACH(notice, json_get(request->message, "notices"))
-        monitor_notice(monitor, "%s", notice->text);
-
-    int r = json_get_bool(request->message, "ask") ? network_enable_asking(network, err) : 0;
-    JSON_FOREACH(entry, json_get(request->message, "secrets")) {
-        struct span secret = span_of_text(entry->text), broker;
-        if (r >= 0 && span_take_until(&secret, '=', &broker))
-            r = network_set_secret(network, arena_copy(&arena, broker.data, broker.size), secret,
-                                   err);
-    }
-    if (r < 0)
-        monitor_stop(monitor, REASON_ERROR, err->text);
-    request->peer->watching = r >= 0;
-    return r;
-}
-
-int parked_watch(const struct request *request, UNUSED struct error *err)
-{
-    request->peer->watching = true;
-    network_begin_call(((struct sandbox *)request->monitor)->network);
+    int in[2], out[2];
+    if (pipe2(in, O_CLOEXEC) < 0 || pipe2(out, O_CLOEXEC) < 0)
+        return fail_errno(err, "cannot make a pipe");
+    fcntl(out[0], F_SETPIPE_SZ, (int)MIB); /* only for speed */
+    sandbox->channel_ends[0] = out[0];
+    sandbox->channel_ends[1] = in[1];
+    ret_guest[0] = in[0];
+    ret_guest[1] = out[1];
+    ret_guest[2] = -1;
     return 0;
 }
 
-static void tell(const struct server *server, const char *key, const char *destination)
+static void fail_sandbox(struct monitor *monitor, const char *why)
+{
+    struct error err;
+    if (monitor->phase == PHASE_BOOTING) {
+        boot_fail(sandbox_of(monitor), fail(&err, -EIO, "%s", why), &err);
+    } else if (sandbox_of(monitor)->gvisor > 0 && *monitor->reason == REASON_NONE) {
+        attached_tell_all(sandbox_of(monitor), "notice", why);
+        monitor_stop(monitor, REASON_ERROR, why);
+    }
+}
+
+static int on_hang_up(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    fail_sandbox(context, "the sandbox's agent has hung up");
+    return 0;
+}
+
+static void on_channel_end(struct monitor *monitor, const struct outcome *outcome)
+{
+    if (outcome->status == CHANNEL_BAD_FRAME)
+        fail_sandbox(monitor, "the sandbox's agent has broken its protocol");
+    else if (outcome->signalled && limits_killed_everything())
+        return;
+    else if (outcome->status != CHANNEL_HUNG_UP ||
+             monitor_at(monitor, clock_boot_usec() + HANG_UP_USEC, on_hang_up) < 0)
+        fail_sandbox(monitor,
+                     arena_printf(monitor->state->arena, CHANNEL_PROGRAM " ended with status %d",
+                                  outcome->status));
+}
+
+int parked_spawn_channel(struct sandbox *sandbox, struct error *err)
+{
+    ARENA(arena);
+    const char *program = program_find_helper(&arena, CHANNEL_PROGRAM);
+    int ends[2];
+    if (!program)
+        return fail(err, -ENOPKG, CHANNEL_PROGRAM " is not installed in " RUNMOAT_LIBEXECDIR);
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return fail_errno(err, "cannot start " CHANNEL_PROGRAM);
+    sandbox->channel = ends[0];
+    CLEANUP(fd_list_close) struct fd_list fds = { { -1, -1, -1 }, CHANNEL_FD_COUNT };
+    fds.fds[CHANNEL_FD_FROM_AGENT] = fd_take(&sandbox->channel_ends[0]);
+    fds.fds[CHANNEL_FD_TO_AGENT] = fd_take(&sandbox->channel_ends[1]);
+    fds.fds[CHANNEL_FD_MONITOR] = ends[1];
+    pid_t pid = process_spawn(&(struct spawn){ .argv = (const char *[]){ program, NULL },
+                                               .fds = fds.fds,
+                                               .fd_count = fds.count },
+                              err);
+    if (pid < 0)
+        return pid;
+    task_watch(&sandbox->monitor, &(struct runsc_task){ NULL, pid, -1, -1 }, on_channel_end,
+               TASK_LONG);
+    return 0;
+}
+
+int parked_run(const struct sandbox *sandbox, const struct fd_list *fds, bool is_job,
+               struct error *err)
 {
     ARENA(arena);
     struct json *message = json_new(&arena, JSON_OBJECT);
-    json_add_string(message, key, destination);
-    for (const struct peer *peer = server->peers; peer; peer = peer->next)
-        if (peer->watching)
-            message_send(peer->socket, message, NULL);
+    json_add_bool(message, "job", is_job);
+    json_add_uint(message, "processes", sandbox->plan->limits.processes);
+    int r = message_send(sandbox->channel, message, fds);
+    return r < 0 ? fail_code(err, r, "cannot reach the sandbox's agent") : 0;
 }
 
-void parked_note_event(const struct server *server, const struct json *fields)
+static int open_firewall(void *context, struct error *err)
 {
-    const char *destination = json_get_string(fields, "destination");
-    const char *type = json_get_string(fields, "type");
-    if (destination && text_is(json_get_string(fields, "verdict"), "denied") &&
-        !text_is(json_get_string(fields, "direction"), "inbound") &&
-        (!type || text_is(type, "A") || text_is(type, "AAAA")))
-        tell(server, "denied", destination);
+    return firewall_load(((const struct monitor *)context)->profile, true, err);
 }
 
-void parked_ask(const struct server *server, const char *destination)
+static void on_firewall_open(struct monitor *monitor, const struct outcome *outcome)
 {
-    tell(server, "ask", destination);
+    struct network *network = sandbox_of(monitor)->network;
+    int r = outcome->result < 0 || !network ? outcome->result
+                                            : network_enable_asking(network, outcome->err);
+    if (r < 0)
+        monitor_stop(monitor, REASON_ERROR, outcome->err->text);
+    requests_complete(monitor, r, outcome->err);
 }
 
-/* Not inotify, of which all of root's processes together may have only 128. */
-void parked_watch_status(struct monitor *monitor, sd_event_signal_handler_t handler)
-{
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, SIGIO);
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    int directory = open(STATUS_DIRECTORY, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (directory >= 0 && (sd_event_add_signal(monitor->event, NULL, SIGIO, handler, monitor) < 0 ||
-                           fcntl(directory, F_NOTIFY, DN_CREATE | DN_MULTISHOT) < 0))
-        close(directory);
-}
-
-int parked_read_status(void)
-{
-    char text[8] = "";
-    uint64_t status;
-    bool left = readlink(STATUS_DIRECTORY "/" STATUS_LINK, text, sizeof(text) - 1) > 0 &&
-                parse_uint(text, &status) && status <= UINT8_MAX;
-    return left ? (int)status : -1;
-}
-
-void parked_report_end(const struct monitor *monitor, int keeper)
+/* Takes "time" and "output", which can only be lower, "secrets" and "ask". */
+int parked_take(const struct request *request, struct error *err)
 {
     ARENA(arena);
-    const struct ledger *ledger = monitor->state->ledger;
-    struct json *fields = json_new(&arena, JSON_OBJECT);
-    describe_ending(fields, ledger->reason, ledger->exit_status, ledger->started,
-                    &ledger->container_output);
-    json_add_string(fields, "detail", monitor->why);
-    message_send(keeper, fields, NULL);
+    struct monitor *monitor = request->monitor;
+    struct ledger *ledger = monitor->state->ledger;
+    int r = boot_check(request, err);
+    if (r < 0)
+        return r;
+    monitor_set_phase(monitor, PHASE_CREATED);
+    ledger->time = SMALLER(ledger->time, json_get_uint(request->message, "time", UINT64_MAX));
+    ledger->output = SMALLER(ledger->output, json_get_uint(request->message, "output", UINT64_MAX));
+    monitor->relay.own_limit = monitor->relay.shared_limit = ledger->output;
+
+    JSON_FOREACH(entry, json_get(request->message, "secrets")) {
+        struct span secret = span_of_text(entry->text), broker;
+        if (r >= 0 && span_take_until(&secret, '=', &broker))
+            r = network_set_secret(sandbox_of(monitor)->network,
+                                   arena_copy(&arena, broker.data, broker.size), secret, err);
+    }
+    bool ask = r >= 0 && json_get_bool(request->message, "ask");
+    if (ask)
+        r = task_call(monitor, open_firewall, monitor, on_firewall_open, err);
+    if (r < 0)
+        monitor_stop(monitor, REASON_ERROR, err->text);
+    return r < 0 || !ask ? r : ANSWER_LATER;
+}
+
+int parked_answer(const struct request *request, UNUSED struct error *err)
+{
+    struct network *network = sandbox_of(request->monitor)->network;
+    if (network)
+        network_answer(network, json_get_bool(request->message, "allow"));
+    return 0;
 }

@@ -1,52 +1,65 @@
-/* The monitor of a sandbox's first container, which owns the sandbox.
+/* A sandbox from its start to its end.
  *
- * It is pid 1 of a pid namespace that holds gVisor and the gateway, so they cannot outlive it, and
- * it is the sandbox's parent, so it gets the exit status of even the quickest workload. */
-#include <signal.h>
+ * Its monitor is pid 1 of a pid namespace that holds gVisor and the gateway, so they cannot outlive
+ * it, and it is gVisor's parent, so it gets the exit status of even the quickest workload. */
+#include "shim/monitor/sandbox.h"
+
 #include <sys/wait.h>
 
+#include "base/fd.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "hooks/reserve.h"
+#include "cli/exit_status.h"
 #include "shim/container/container.h"
-#include "shim/control.h"
-#include "shim/monitor/boot.h"
-#include "shim/monitor/end_process.h"
-#include "shim/monitor/limits.h"
-#include "shim/monitor/parked.h"
+#include "shim/monitor/agent.h"
 #include "shim/record.h"
-#include "shim/stage.h"
+
+#define START_FILE_MAX (16 * MIB)
+
+/* For a job's result: what the workload tried to reach. */
+static void pass_on_denial(const struct sandbox *sandbox, const struct json *fields)
+{
+    const char *destination = json_get_string(fields, "destination");
+    const char *type = json_get_string(fields, "type");
+    if (!sandbox->monitor.uses_agent || !destination ||
+        !text_is(json_get_string(fields, "verdict"), "denied") ||
+        text_is(json_get_string(fields, "direction"), "inbound") ||
+        (type && !text_is(type, "A") && !text_is(type, "AAAA")))
+        return;
+    if (sandbox->monitor.command >= 0)
+        monitor_tell_creator(&sandbox->monitor, "denied", destination);
+    attached_tell_all(sandbox, "denied", destination);
+}
 
 static void report_audit(void *context, const char *event, const struct json *fields)
 {
     struct sandbox *sandbox = context;
-    bool lost = text_is(event, "gateway_lost"), unused = sandbox->monitor.parked;
+    bool lost = text_is(event, "gateway_lost"), unused = sandbox->monitor.phase < PHASE_STARTING;
     /* So that a pool replaces it, and gives no job a sandbox without its network. */
     if (lost && unused)
         monitor_stop(context, REASON_ERROR, "the gateway has ended");
     if (lost && (unused || limits_killed_everything()))
         return;
     record_event(sandbox->monitor.state, event, fields);
-    parked_note_event(&sandbox->server, fields);
+    pass_on_denial(sandbox, fields);
 }
 
 static void report_question(void *context, const char *destination)
 {
-    parked_ask(&((struct sandbox *)context)->server, destination);
+    monitor_tell_creator(context, "ask", destination);
 }
 
 static void report_notice(void *context, const char *text)
 {
-    struct sandbox *sandbox = context;
     if (limits_killed_everything())
         return;
-    monitor_notice(&sandbox->monitor, "%s", text);
-    server_broadcast(&sandbox->server, text);
+    monitor_notice(context, "%s", text);
+    attached_tell_all(context, "notice", text);
 }
 
 static void report_end(void *context, const char *why)
 {
-    server_broadcast(&((struct sandbox *)context)->server, why);
+    attached_tell_all(context, "notice", why);
     monitor_stop(context, REASON_DENIED, why);
 }
 
@@ -54,8 +67,8 @@ static void cut_off(struct sandbox *sandbox)
 {
     struct network *network = sandbox->network;
     sandbox->network = NULL;
-    sandbox->pid = -1;
-    end_process_of_others();
+    sandbox->gvisor = -1;
+    end_visiting_processes();
     network_close(network, sandbox->totals);
 }
 
@@ -73,205 +86,196 @@ static void finish(struct sandbox *sandbox, int status)
     monitor_finish(monitor, status, 0);
 }
 
+/* gVisor's death keeps a small host busy for longer than a quick job runs. So a result that is
+ * ready now goes out first, and `live` does the killing. */
+static void on_job_end(struct monitor *monitor, int status)
+{
+    if (sandbox_of(monitor)->gvisor < 0)
+        return;
+    cut_off(sandbox_of(monitor));
+    monitor_finish(monitor, status, 0);
+    if (!relay_is_done(&monitor->relay))
+        kill(-1, SIGKILL);
+}
+
+/* A quick workload can end before `runsc start` has, and then its end waits for that. */
+static void on_started(struct monitor *monitor, const struct outcome *outcome)
+{
+    struct sandbox *sandbox = sandbox_of(monitor);
+    bool ended = sandbox->gvisor < 0;
+    monitor_started(monitor, outcome->result, outcome->err);
+    if (ended && monitor->phase < PHASE_DRAINING)
+        finish(sandbox, sandbox->gvisor_status);
+}
+
+void sandbox_on_gvisor_end(struct monitor *monitor, const struct outcome *outcome)
+{
+    struct sandbox *sandbox = sandbox_of(monitor);
+    struct error err;
+    if (sandbox->gvisor < 0)
+        return;
+    sandbox->gvisor = -1;
+    sandbox->gvisor_status = outcome->status;
+    if (monitor->phase == PHASE_BOOTING && *monitor->reason == REASON_NONE)
+        boot_fail(sandbox, fail(&err, -EIO, "gVisor ended with status %d", outcome->status), &err);
+    else if (task_count(monitor, on_started) == 0)
+        finish(sandbox, outcome->status);
+}
+
 static void kill_sandbox(struct monitor *monitor)
 {
-    struct sandbox *sandbox = (struct sandbox *)monitor;
-    if (sandbox->pid == 0) {
-        finish(sandbox, 128 + SIGKILL);
-    } else if (sandbox->pid > 0) {
-        end_process_of_others(); /* first, or each would complain on a workload's stderr */
-        kill(sandbox->pid, SIGKILL);
+    struct sandbox *sandbox = sandbox_of(monitor);
+    task_kill(monitor, on_started);
+    if (sandbox->gvisor > 0) {
+        end_visiting_processes(); /* first, or each would complain on a workload's stderr */
+        kill(sandbox->gvisor, SIGKILL);
+    } else if (sandbox->network && task_count(monitor, on_started) == 0) {
+        finish(sandbox, EXIT_KILLED);
     }
 }
 
-static void on_reaped(struct monitor *monitor, pid_t pid, int status, UNUSED bool signalled)
+/* A keeper sends a file with {"event", "notices", "tail"}, and for a job one with its process. */
+static int read_keepers_start(const struct request *request, struct arena *arena,
+                              struct json **ret_event, struct error *err)
 {
-    struct sandbox *sandbox = (struct sandbox *)monitor;
-    if (pid == sandbox->boot.pid)
-        boot_note(sandbox, runsc_conclude(&sandbox->boot, status, &sandbox->boot_error));
-    else if (pid == sandbox->pid)
-        finish(sandbox, status);
-}
-
-/* gVisor's death keeps a small host busy for longer than a quick job runs. So a result that is
- * ready now goes out first, and see_off does the killing. */
-static int on_status_left(UNUSED sd_event_source *source,
-                          UNUSED const struct signalfd_siginfo *info, void *context)
-{
-    struct sandbox *sandbox = context;
-    int status = sandbox->pid > 0 ? parked_read_status() : -1;
-    if (status < 0)
-        return 0;
-    cut_off(sandbox);
-    monitor_finish(&sandbox->monitor, status, 0);
-    if (!relay_is_done(&sandbox->monitor.relay))
-        kill(-1, SIGKILL);
+    BUFFER(text);
+    struct json *start;
+    if (request->fds->count == 0 || fd_read_all(request->fds->fds[0], START_FILE_MAX, &text) < 0 ||
+        json_parse(arena, span_of(text.data, text.size), &start, err) < 0 ||
+        !json_get(start, "event"))
+        return fail(err, -EPROTO, "this sandbox is for its keeper to start");
+    JSON_FOREACH(notice, json_get(start, "notices"))
+        monitor_notice(request->monitor, "%s", notice->text);
+    relay_keep_tail(&request->monitor->relay, json_get_uint(start, "tail", 0));
+    *ret_event = json_get(start, "event");
     return 0;
 }
 
-static int on_scratch_failed(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
-                             void *context)
+static int run_job(struct sandbox *sandbox, int process, struct error *err)
 {
-    server_broadcast(&((struct sandbox *)context)->server, RESERVE_FAILURE);
-    monitor_stop(context, REASON_ERROR, RESERVE_FAILURE);
-    return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+    CLEANUP(fd_list_close) struct fd_list fds = { 0 };
+    int r = agent_prepare(&sandbox->monitor, process, on_job_end, &fds, err);
+    return r < 0 ? r : parked_run(sandbox, &fds, true, err);
 }
 
-/* A workload can run out of memory, or on a busy host of time, before `runsc start` has returned.
- * That kills runsc, but it is the workload's end and not a failure to start. */
-static bool hit_a_limit(const struct monitor *monitor)
-{
-    return *monitor->reason == REASON_TIMEOUT ||
-           cgroup_read_usage(&monitor->state->cgroup).oom_kills > 0;
-}
-
-static int start(struct sandbox *sandbox, struct error *err)
-{
-    struct monitor *monitor = &sandbox->monitor;
-    const struct plan *plan = sandbox->plan;
-    sandbox->reporter = (struct network_reporter){ sandbox, report_audit, report_notice, report_end,
-                                                   report_question };
-    if (reserve_failure_event() >= 0 &&
-        sd_event_add_io(monitor->event, NULL, reserve_failure_event(), EPOLLIN, on_scratch_failed,
-                        sandbox) < 0)
-        return fail(err, -ENOMEM, "cannot watch scratch");
-    int r = stage_write_names(monitor->state->id, plan, monitor->profile, err);
-    if (r == 0)
-        r = network_start(sandbox->network, monitor->event, plan->resolv_source, plan->hosts_source,
-                          &sandbox->reporter, err);
-    if (r >= 0)
-        r = boot_await(sandbox, err);
-    if (r == 0)
-        r = cgroup_set_cpus(&monitor->state->cgroup, monitor->state->ledger->cpus, err);
-    if (r == 0 && !sandbox->parked)
-        r = record_start(monitor->state, plan, err);
-    if (r == 0 && !sandbox->parked)
-        r = limits_start_clock(monitor, err);
-    if (r == 0 && (r = runsc_start(&monitor->runsc, NULL, err)) < 0 && !sandbox->parked &&
-        hit_a_limit(monitor))
-        r = 0;
-    return r < 0 ? r : relay_start(&monitor->relay, monitor->event, err);
-}
-
-static int handle_start(const struct request *request, struct error *err)
-{
-    struct monitor *monitor = request->monitor;
-    int r = monitor_check_startable(monitor, err);
-    if (r < 0)
-        return r;
-    r = start((struct sandbox *)monitor, err);
-    if (r < 0 && cgroup_read_usage(&monitor->state->cgroup).oom_kills > 0)
-        error_set(err, "gVisor cannot start within a memory limit of %s",
-                  format_size(monitor->state->ledger->memory).text);
-    return monitor_note_start(monitor, r, err);
-}
-
-static int handle_take(const struct request *request, struct error *err)
-{
-    struct sandbox *sandbox = (struct sandbox *)request->monitor;
-    if (!sandbox->monitor.parked || !sandbox->network || *sandbox->monitor.reason != REASON_NONE)
-        return fail(err, -ESRCH, NOT_RUNNING);
-    sandbox->monitor.parked = false;
-    if (json_get_bool(request->message, "job"))
-        parked_watch_status(request->monitor, on_status_left);
-    int r = limits_start_clock(request->monitor, err);
-    return r < 0 ? r : parked_take(request, sandbox->network, err);
-}
-
-static int handle_answer(const struct request *request, UNUSED struct error *err)
-{
-    struct network *network = ((struct sandbox *)request->monitor)->network;
-    if (network)
-        network_answer(network, json_get_bool(request->message, "allow"));
-    return 0;
-}
-
-static void end_peer(struct monitor *monitor, const struct peer *peer)
-{
-    if (monitor->finished)
-        return;
-    int r = peer->exec ? end_process_of_exec(monitor, peer->member, peer->exec)
-                       : end_process_of_member(monitor, peer->member);
-    if (r < 0)
-        monitor_stop(monitor, REASON_ERROR, "could not end one process alone, so ended them all");
-}
-
-static int handle_end_exec(const struct request *request, UNUSED struct error *err)
-{
-    if (request->peer->exec)
-        end_peer(request->monitor, request->peer);
-    return 0;
-}
-
-/* What a pod asked for as a whole, such as hostNetwork, is said in each member's log, since nobody
- * reads the pause container's. */
-static int handle_pod_notices(const struct request *request, UNUSED struct error *err)
+static int start(const struct request *request, struct error *err)
 {
     ARENA(arena);
-    const struct plan *plan = ((struct sandbox *)request->monitor)->plan;
-    for (const struct change *change = plan->changes; change; change = change->next)
-        if (change->asked)
-            server_tell(request->peer, change_describe(&arena, change));
-    return 0;
+    struct monitor *monitor = request->monitor;
+    struct sandbox *sandbox = sandbox_of(monitor);
+    struct json *event = describe_start(&arena, sandbox->plan);
+    int r = boot_check(request, err);
+    if (r >= 0)
+        r = monitor->uses_agent ? read_keepers_start(request, &arena, &event, err)
+                                : boot_prepare_guest(sandbox, err);
+    if (r >= 0)
+        r = record_start(monitor->state, event, err);
+    monitor->started = monitor->state->ledger->started;
+    if (r >= 0)
+        r = limits_start_clock(monitor, err);
+    if (r < 0)
+        return r;
+
+    monitor_set_phase(monitor, PHASE_STARTING);
+    if (monitor->uses_agent)
+        return request->fds->count > 1 ? run_job(sandbox, request->fds->fds[1], err) : 0;
+    struct runsc_task starter;
+    r = runsc_start(&monitor->runsc, NULL, &starter, err);
+    if (r < 0)
+        return r;
+    task_watch(monitor, &starter, on_started, TASK_BRIEF);
+    return ANSWER_LATER;
 }
 
-static void on_lost(struct monitor *monitor, const struct peer *peer)
+static int call_runsc(struct monitor *monitor, bool paused, task_done *done, struct error *err)
 {
-    end_peer(monitor, peer);
-    if (peer->exec)
-        record_lost_exec(monitor->state, peer->member, peer->exec);
+    struct runsc_task task;
+    int r = runsc_set_paused(&monitor->runsc, paused, &task, err);
+    if (r < 0)
+        return r;
+    task_watch(monitor, &task, done, TASK_BRIEF);
+    return ANSWER_LATER;
 }
 
-static const struct request_handler handlers[] = {
-    { "start", handle_start },
-    { "take", handle_take },
-    { "watch", parked_watch },
-    { "answer", handle_answer },
-    { "attach", server_attach },
-    { "detach", server_detach },
-    { "end_exec", handle_end_exec },
-    { "pod_notices", handle_pod_notices },
-    { 0 },
-};
-
-/* A keeper takes the end of its link to mean that nothing can change the results any more. */
-static void see_off(void)
+static void run_again(struct monitor *monitor)
 {
-    kill(-1, SIGKILL);
-    while (wait(NULL) > 0 || errno == EINTR)
-        continue;
+    if (monitor->phase != PHASE_PAUSED)
+        return;
+    monitor_set_phase(monitor, PHASE_RUNNING);
+    monitor_release_signals(monitor);
+    attached_resume(sandbox_of(monitor));
 }
 
-static int live(struct monitor *monitor, const struct handshake *handshake)
+static void on_resumed(struct monitor *monitor, const struct outcome *outcome)
 {
-    struct sandbox *sandbox = (struct sandbox *)monitor;
-    boot_prepare_network(sandbox);
-    monitor_announce_changes(monitor, sandbox->plan->changes);
+    if (outcome->result >= 0)
+        run_again(monitor);
+    requests_complete(monitor, outcome->result, outcome->err);
+}
 
-    int status = monitor_run(monitor);
+static void on_pause_undone(struct monitor *monitor, UNUSED const struct outcome *outcome)
+{
+    struct error err;
+    run_again(monitor);
+    requests_complete(monitor, fail(&err, -EIO, "runsc pause was killed"), &err);
+}
+
+static void on_paused(struct monitor *monitor, const struct outcome *outcome)
+{
+    struct error ignored;
+    /* It may have done its work first. */
+    if (outcome->signalled && monitor->phase == PHASE_PAUSED &&
+        call_runsc(monitor, false, on_pause_undone, &ignored) == ANSWER_LATER)
+        return;
+    if (outcome->result < 0)
+        run_again(monitor);
+    requests_complete(monitor, outcome->result, outcome->err);
+}
+
+/* gVisor stops the guest's tasks, and the monitor keeps running, so the clock still ends a paused
+ * container. It is PAUSED from before it freezes until after it has thawed. */
+int sandbox_pause(const struct request *request, struct error *err)
+{
+    int r = call_runsc(request->monitor, true, on_paused, err);
+    if (r >= 0)
+        monitor_set_phase(request->monitor, PHASE_PAUSED);
+    return r;
+}
+
+int sandbox_resume(const struct request *request, struct error *err)
+{
+    return call_runsc(request->monitor, false, on_resumed, err);
+}
+
+static int live(struct monitor *monitor)
+{
+    struct sandbox *sandbox = sandbox_of(monitor);
+    boot_continue(sandbox);
+    if (!monitor->uses_agent)
+        monitor_announce_changes(monitor, sandbox->plan->changes);
+    monitor_run(monitor);
+
     json_add_string(sandbox->totals, "detail", monitor->why);
-    record_stop(monitor->state, status, sandbox->totals);
-    if (handshake->parked) {
-        parked_report_end(monitor, handshake->creator);
-        see_off();
-    }
+    record_end(monitor->state, sandbox->totals);
+    handshake_report_end(monitor);
+    /* A keeper takes the end of its link to mean that nothing can change the results any more. */
+    kill(-1, SIGKILL);
+    while (monitor->uses_agent && (wait(NULL) > 0 || errno == EINTR))
+        continue;
     if (monitor->orphaned && monitor->bound)
         container_discard_own(monitor->state);
-    return status;
+    return monitor->status;
 }
 
 void monitor_sandbox(const struct handshake *handshake, struct bundle *bundle)
 {
-    static const struct monitor_kind kind = { monitor_signal_container, kill_sandbox, on_reaped,
-                                              NULL, live };
+    static const struct monitor_kind kind = { MONITOR_OF_SANDBOX, NULL, start, kill_sandbox, live };
     struct sandbox sandbox = {
         .monitor = handshake_container_monitor(handshake, &kind, &bundle->plan),
         .plan = &bundle->plan,
-        .server = { &sandbox.monitor, handlers, on_lost },
-        .parked = handshake->parked,
-        .boot = RUNSC_NO_TASK,
+        .reporter = { &sandbox, report_audit, report_notice, report_end, report_question,
+                      boot_note_gateway },
         .totals = json_new(handshake->state->arena, JSON_OBJECT),
     };
-    sandbox.monitor.parked = handshake->parked;
     boot_begin(&sandbox, handshake, bundle);
 }

@@ -67,7 +67,7 @@ int verdict_reach(struct monitor *monitor, int status)
         atomic_compare_exchange_strong(monitor->reason, &none, sandbox_fate(monitor, status));
 
     /* A limit of the whole sandbox goes on record once, from its own monitor. */
-    bool record = own_cause || monitor->owns_sandbox;
+    bool record = own_cause || monitor->kind->role == MONITOR_OF_SANDBOX;
     const struct ledger *limits = monitor->sandbox->ledger;
     switch ((enum reason) * monitor->reason) {
     case REASON_TIMEOUT:

@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -15,6 +14,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "hooks/mount.h"
+#include "shim/control.h"
 #include "shim/stage.h"
 
 /* No program of the workload's may run outside gVisor, as one would under `nsenter`. */
@@ -51,6 +51,14 @@ static int add_mount(int root, const char *source, const char *destination)
     return copy < 0 || point < 0 ? SMALLER(copy, point) : mount_cover(copy, point);
 }
 
+static int pivot(int root, struct error *err)
+{
+    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
+        chdir("/") < 0)
+        return fail_errno(err, "cannot leave the host's root");
+    return 0;
+}
+
 /* It has no /proc: the links there would lead back to the host. */
 static int make_root(const char *id, const struct plan *plan, struct error *err)
 {
@@ -69,31 +77,54 @@ static int make_root(const char *id, const struct plan *plan, struct error *err)
         if (r < 0)
             return fail_code(err, r, "cannot mount %s", planned->destination);
     }
-    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
-        chdir("/") < 0)
-        return fail_errno(err, "cannot leave the host's root");
+    return pivot(root, err);
+}
+
+/* For a member whose pod has expired, and which has no files. */
+static int make_empty_root(struct error *err)
+{
+    if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        mount("runmoat", STAGE_DIRECTORY, "tmpfs", MS_RDONLY, NULL) < 0)
+        return fail_errno(err, "cannot make a mount namespace");
+    CLOSED int root = file_open(AT_FDCWD, STAGE_DIRECTORY, O_PATH, 0, 0);
+    return pivot(root, err);
+}
+
+static int join(const struct state *state, int namespaces, struct error *err)
+{
+    CLOSED int monitor = state_open_monitor(state);
+    if (monitor < 0 || setns(monitor, CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | namespaces) < 0)
+        return monitor < 0 || errno == ESRCH
+                   ? fail(err, -ESRCH, NOT_RUNNING)
+                   : fail_errno(err, "cannot enter the container's namespaces");
     return 0;
 }
 
-static int enter(const struct view *view, struct error *err)
+static int enter_as_member(const struct monitor *monitor, const struct plan *plan,
+                           struct error *err)
 {
-    const int others = CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+    CLOSED int stage = file_open(monitor->runsc.monitor, "ns/mnt", O_RDONLY, 0, 0);
+    int r = join(monitor->sandbox, 0, err);
+    if (r >= 0 && setns(stage, CLONE_NEWNS) < 0)
+        r = fail(err, -ESRCH, NOT_RUNNING);
+    if (r >= 0)
+        r = make_root(monitor->state->id, plan, err);
+    return r < 0 && state_has_expired(monitor->sandbox) ? make_empty_root(err) : r;
+}
+
+static int enter(const struct monitor *monitor, const struct plan *plan, struct error *err)
+{
     if (unshare(CLONE_FS) < 0)
         return fail_errno(err, "cannot leave the host's root");
-    if (view->shared_with < 0) {
-        const char *name = view->plan->hostname;
-        if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 || sethostname(name, strlen(name)) < 0)
-            return fail_errno(err, "cannot make the container's namespaces");
-        return make_root(view->id, view->plan, err);
-    }
-    if (setns(view->shared_with, others | (view->plan ? 0 : CLONE_NEWNS)) < 0)
-        return fail_errno(err, "cannot enter the container's namespaces");
-    if (!view->plan)
-        return 0;
-    CLOSED int stage = file_open(view->stage, "ns/mnt", O_RDONLY, 0, 0);
-    if (stage < 0 || setns(stage, CLONE_NEWNS) < 0)
-        return fail_errno(err, "cannot enter the sandbox's namespaces");
-    return make_root(view->id, view->plan, err);
+    if (monitor->kind->role == MONITOR_OF_EXEC)
+        return join(monitor->state, CLONE_NEWNS, err);
+    if (monitor->kind->role == MONITOR_OF_MEMBER)
+        return enter_as_member(monitor, plan, err);
+    if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 ||
+        sethostname(plan->hostname, strlen(plan->hostname)) < 0)
+        return fail_errno(err, "cannot make the container's namespaces");
+    return make_root(monitor->state->id, plan, err);
 }
 
 struct handover {
@@ -112,7 +143,7 @@ static void *carry_on(void *context)
     _exit(handover->proceed(handover->context, handover->result, &handover->err));
 }
 
-void view_enter(const struct view *view,
+void view_enter(const struct monitor *monitor, const struct plan *plan,
                 int (*proceed)(void *context, int result, struct error *err), void *context)
 {
     struct handover handover = { proceed, context };
@@ -124,12 +155,7 @@ void view_enter(const struct view *view,
         _exit(proceed(context, fail_code(&handover.err, r, "cannot start the monitor's thread"),
                       &handover.err));
 
-    /* The kernel decides by this thread's mask whether pid 1 wants a signal. */
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, SIGIO);
-    pthread_sigmask(SIG_BLOCK, &set, NULL);
-    handover.result = enter(view, &handover.err);
+    handover.result = enter(monitor, plan, &handover.err);
     sem_post(&handover.entered);
     for (;;)
         pause();

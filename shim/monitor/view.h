@@ -7,21 +7,11 @@
  * library or a setting among the workload's files. */
 #pragma once
 
-#include "shim/bundle.h"
+#include "shim/monitor/monitor.h"
 
-struct view {
-    /* A container's monitor makes its view, from the stage. An exec's has no `plan`. */
-    const char *id;
-    const struct plan *plan;
-    /* A pidfd of the monitor whose namespaces it shares: a member's pod, or an exec's container.
-     * -1 for a sandbox's own monitor. */
-    int shared_with;
-    int stage; /* for a member: as in hooks/namespace.h */
-};
-
-/* Never returns in the calling thread, which must be the only one that acts for the monitor.
- * `proceed` runs in the new thread, with the result of entering the view, and returns the process's
- * exit status. */
-_Noreturn void view_enter(const struct view *view,
+/* A container's monitor makes its view from `plan`, and an exec's, with none, joins its
+ * container's. Never returns. `proceed` runs in the new thread, with the result of entering the
+ * view, and returns the process's exit status. */
+_Noreturn void view_enter(const struct monitor *monitor, const struct plan *plan,
                           int (*proceed)(void *context, int result, struct error *err),
                           void *context);

@@ -24,14 +24,15 @@ enum {
     KNOWS_NEW_SYSCTLS = 20240807,
     REGISTERS_BARRIER_LAZILY = 20260721,
     SIGNAL_MAX = 31,
+    OWN_FAILURE = 128,
     TIMEOUT_MS = 120000,
 };
 
 struct command {
-    const char *const *words; /* the verb and its flags */
-    const char *last;         /* after the container's id */
-    const int *stdio;         /* NULL captures stdout */
-    const int *input;         /* becomes descriptor 4 */
+    const char *const *words;      /* the verb and its flags */
+    const char *last;              /* after the container's id */
+    const int *stdio;              /* NULL captures stdout */
+    const struct runsc_exec *exec; /* gives descriptors 4 and 5 */
     bool terminal;
     bool hide_sysctls;
     const struct cgroup *entered;
@@ -105,10 +106,12 @@ static int launch(const struct runsc *runsc, const struct command *command, stru
         return fail_errno(err, "cannot run runsc");
 
     const int *stdio = command->stdio ? command->stdio : (int[]){ -1, output, -1 };
+    const struct runsc_exec *exec = command->exec;
     const struct spawn spawn = {
         .argv = make_argv(&arena, runsc, command),
-        .fds = (int[]){ stdio[0], stdio[1], stdio[2], log, command->input ? *command->input : -1 },
-        .fd_count = command->input ? 5 : 4,
+        .fds = (int[]){ stdio[0], stdio[1], stdio[2], log, exec ? exec->process : -1,
+                        exec ? exec->pid_pipe : -1 },
+        .fd_count = exec ? 6 : 4,
         .prepare = prepare,
         .context = &(struct preparation){ runsc, command },
     };
@@ -190,14 +193,15 @@ int runsc_create(const struct runsc *runsc, const char *bundle, const int stdio[
     return launch(runsc, &command, ret, err);
 }
 
-int runsc_start(const struct runsc *runsc, const int stdio[3], struct error *err)
+int runsc_start(const struct runsc *runsc, const int stdio[3], struct runsc_task *ret,
+                struct error *err)
 {
     const struct command command = {
         (const char *[]){ "start", NULL },
         .stdio = runsc->member ? stdio : NULL,
         .hide_sysctls = !runsc->member && runsc->release < KNOWS_NEW_SYSCTLS,
     };
-    return run(runsc, &command, NULL, err);
+    return launch(runsc, &command, ret, err);
 }
 
 pid_t runsc_sandbox_pid(struct error *err)
@@ -222,22 +226,49 @@ const char *runsc_crash(struct arena *arena)
     return line ? arena_copy(arena, line, SMALLER(strcspn(line, "\n"), 300)) : NULL;
 }
 
-int runsc_exec(const struct runsc *runsc, struct span process, const int stdio[3], bool terminal,
-               const char *pid_file, struct runsc_task *ret, struct error *err)
+int runsc_exec(const struct runsc *runsc, const struct runsc_exec *exec, struct runsc_task *ret,
+               struct error *err)
 {
     ARENA(arena);
-    CLOSED int input = fd_from_bytes("process", process.data, process.size);
-    if (input < 0)
-        return fail_code(err, input, "cannot run runsc");
     const char *words[] = {
         "exec",
         "--process=/proc/self/fd/4",
-        pid_file ? arena_printf(&arena, "--internal-pid-file=%s", pid_file) : NULL,
+        arena_printf(&arena, "--internal-pid-file=%s", exec->pid_file ?: "/proc/self/fd/5"),
         NULL,
     };
     /* As the terminal's session leader, runsc gets its signals and passes them to the guest. */
-    const struct command command = { words, .stdio = stdio, .input = &input, .terminal = terminal };
+    const struct command command = { words, .stdio = exec->stdio, .exec = exec,
+                                     .terminal = exec->terminal };
     return launch(runsc, &command, ret, err);
+}
+
+bool runsc_exec_failed(const struct runsc_task *task, int status)
+{
+    ARENA(arena);
+    return status == OWN_FAILURE && first_error(&arena, task->log);
+}
+
+int runsc_run_launcher(const struct runsc *runsc, const char *flag, pid_t pid,
+                       struct runsc_task *ret, struct error *err)
+{
+    static const char *const needs[] = { "CAP_KILL", NULL };
+    ARENA(arena);
+    struct json *process = json_new(&arena, JSON_OBJECT);
+    json_add_strings(process, "args",
+                     (const char *[]){ GUEST_LAUNCHER, flag,
+                                       pid > 0 ? arena_printf(&arena, "%d", pid) : NULL, NULL });
+    json_add_strings(process, "env", (const char *[]){ "HOME=/", NULL });
+    json_add_string(process, "cwd", "/");
+    struct json *user = json_add_object(process, "user");
+    json_add_uint(user, "uid", 0);
+    json_add_uint(user, "gid", 0);
+    struct json *capabilities = json_add_object(process, "capabilities");
+    json_add_strings(capabilities, "bounding", needs);
+    json_add_strings(capabilities, "permitted", needs);
+    json_add_strings(capabilities, "effective", needs);
+    CLOSED int file = json_to_file(process, err);
+    const struct runsc_exec exec = { file, (int[]){ -1, -1, -1 }, .pid_pipe = -1 };
+    return file < 0 ? file : runsc_exec(runsc, &exec, ret, err);
 }
 
 int runsc_wait(const struct runsc *runsc, pid_t pid, struct runsc_task *ret, struct error *err)
@@ -259,22 +290,31 @@ int runsc_waited_status(const struct runsc_task *task, struct error *err)
     return (int)json_get_uint(result, "exitStatus", 0);
 }
 
+int runsc_check_signal(int number, struct error *err)
+{
+    if (number < 1 || number > SIGNAL_MAX)
+        return fail(err, -EINVAL, "runsc cannot send signal %d, only 1 to %d", number, SIGNAL_MAX);
+    return 0;
+}
+
 int runsc_signal(const struct runsc *runsc, int number, pid_t target, struct runsc_task *ret,
                  struct error *err)
 {
     ARENA(arena);
-    if (number < 1 || number > SIGNAL_MAX)
-        return fail(err, -EINVAL, "runsc cannot send signal %d, only 1 to %d", number, SIGNAL_MAX);
+    int r = runsc_check_signal(number, err);
+    if (r < 0)
+        return r;
     const char *words[] = { "kill", NULL, NULL };
     if (target != RUNSC_FIRST_PROCESS)
         words[1] = target > 0 ? arena_printf(&arena, "--pid=%d", target) : "--all";
     return launch(runsc, &(struct command){ words, arena_printf(&arena, "%d", number) }, ret, err);
 }
 
-int runsc_set_paused(const struct runsc *runsc, bool paused, struct error *err)
+int runsc_set_paused(const struct runsc *runsc, bool paused, struct runsc_task *ret,
+                     struct error *err)
 {
     const char *words[] = { paused ? "pause" : "resume", NULL };
-    return run(runsc, &(struct command){ words }, NULL, err);
+    return launch(runsc, &(struct command){ words }, ret, err);
 }
 
 int runsc_list_processes(const struct runsc *runsc, struct buffer *out, struct error *err)

@@ -48,16 +48,29 @@ void runsc_task_close(struct runsc_task *task);
  * `console_socket`, either gets a terminal here instead. */
 MUST_CHECK int runsc_create(const struct runsc *runsc, const char *bundle, const int stdio[3],
                             const char *console_socket, struct runsc_task *ret, struct error *err);
-MUST_CHECK int runsc_start(const struct runsc *runsc, const int stdio[3], struct error *err);
+MUST_CHECK int runsc_start(const struct runsc *runsc, const int stdio[3], struct runsc_task *ret,
+                           struct error *err);
 /* After runsc_create: the process whose exit status is that of the first container. */
 MUST_CHECK pid_t runsc_sandbox_pid(struct error *err);
 /* The first line of the sandbox's crash report, or NULL if gVisor itself did not crash. */
 const char *runsc_crash(struct arena *arena);
 
-/* Ends with the process, and with its status. Writes its pid in the guest to `pid_file`. */
-MUST_CHECK int runsc_exec(const struct runsc *runsc, struct span process, const int stdio[3],
-                          bool terminal, const char *pid_file, struct runsc_task *ret,
-                          struct error *err);
+struct runsc_exec {
+    int process; /* a file with its JSON */
+    const int *stdio;
+    bool terminal;
+    int pid_pipe;         /* gets its pid in the guest once it runs; may be -1 */
+    const char *pid_file; /* in place of that, or NULL */
+};
+/* Ends with the process, and with its status. */
+MUST_CHECK int runsc_exec(const struct runsc *runsc, const struct runsc_exec *exec,
+                          struct runsc_task *ret, struct error *err);
+/* Whether that `status` is runsc's own failure, and not the process's. */
+bool runsc_exec_failed(const struct runsc_task *task, int status);
+/* Has the launcher do what `flag` says, to `pid` unless that is 0. It runs as root, since the
+ * workload's user may be at its process limit. */
+MUST_CHECK int runsc_run_launcher(const struct runsc *runsc, const char *flag, pid_t pid,
+                                  struct runsc_task *ret, struct error *err);
 /* Ends with a member, or with the guest process `pid` if that is not 0. */
 MUST_CHECK int runsc_wait(const struct runsc *runsc, pid_t pid, struct runsc_task *ret,
                           struct error *err);
@@ -68,11 +81,13 @@ enum {
     RUNSC_FIRST_PROCESS = 0,
     RUNSC_ALL_PROCESSES = -1
 };
+MUST_CHECK int runsc_check_signal(int number, struct error *err);
 /* `target` is one of the above, or a pid in the guest. */
 MUST_CHECK int runsc_signal(const struct runsc *runsc, int number, pid_t target,
                             struct runsc_task *ret, struct error *err);
 
-MUST_CHECK int runsc_set_paused(const struct runsc *runsc, bool paused, struct error *err);
+MUST_CHECK int runsc_set_paused(const struct runsc *runsc, bool paused, struct runsc_task *ret,
+                                struct error *err);
 MUST_CHECK int runsc_list_processes(const struct runsc *runsc, struct buffer *out,
                                     struct error *err);
 /* For a member only. The first container needs none: its monitor takes everything with it. */

@@ -91,7 +91,7 @@ int verb_start(const struct invocation *call, char **args, struct error *err)
     int r = open_operand(call, NULL, args, 0, &state, err);
     if (r < 0)
         return r;
-    r = container_start(&state, err);
+    r = container_start(&state, NULL, err);
     /* Docker 20.10 may never call `delete` for a container that failed to start. */
     bool failed = state.ledger->reason == REASON_ERROR && state.ledger->status != STATUS_RUNNING;
     bool monitor_killed =
@@ -112,7 +112,7 @@ int verb_run(const struct invocation *call, char **args, struct error *err)
     if (r < 0)
         return r;
 
-    r = container_start(&state, err);
+    r = container_start(&state, NULL, err);
     if (r == 0 && !request.detach)
         r = child_attend(&child, request.terminal && !request.creation.streams.console_socket);
     if (r < 0)

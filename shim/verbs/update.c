@@ -1,3 +1,4 @@
+/* pause, resume and update: the monitor does the work. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -5,6 +6,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "shim/container/legacy.h"
 #include "shim/control.h"
 #include "shim/record.h"
 #include "shim/verbs/operand.h"
@@ -63,11 +65,27 @@ static void report(const struct state *state, const struct profile *profile,
                     text_escape(state->arena, change_describe(state->arena, change)));
 }
 
+/* Only what changes, so that two updates at once do not undo each other. */
+static int ask_monitor(const struct state *state, const struct limits *before,
+                       const struct update_plan *plan, struct error *err)
+{
+    struct json *request = control_request(state->arena, "update");
+    if (plan->limits.cpus != before->cpus)
+        json_add_uint(request, "cpus", plan->limits.cpus);
+    if (plan->limits.memory != before->memory)
+        json_add_uint(request, "memory", plan->limits.memory);
+    if (plan->limits.processes != before->processes)
+        json_add_uint(request, "processes", plan->limits.processes);
+    json_add_uint(request, "shares", plan->cpu_shares);
+    json_add_string(request, "cpuset", plan->cpuset_cpus);
+    return control_call(state, request, NULL, err);
+}
+
 static int apply(const struct state *state, const struct json *resources, struct error *err)
 {
     struct profile profile;
     struct update_plan plan;
-    struct ledger *ledger = state->ledger;
+    const struct ledger *ledger = state->ledger;
     int r = profile_restore(state->arena, state->profile_name, state->profile, &profile, err);
     if (r < 0)
         return r;
@@ -84,17 +102,11 @@ static int apply(const struct state *state, const struct json *resources, struct
     if (r < 0 || state->role == ROLE_MEMBER)
         return r;
 
-    struct cgroup_limits cgroup = container_cgroup_limits(&plan.limits);
-    cgroup.cpuset = plan.cpuset_cpus;
-    cgroup.shares = plan.cpu_shares;
-    r = cgroup_update(&state->cgroup, &cgroup, err);
-    if (r < 0)
-        return r;
-    ledger->cpus = plan.limits.cpus;
-    ledger->memory = plan.limits.memory;
-    ledger->processes = plan.limits.processes;
-    report(state, &profile, &plan.limits, plan.changes);
-    return 0;
+    r = legacy_has_monitor(state) ? legacy_update(state, &plan, err)
+                                  : ask_monitor(state, &limits, &plan, err);
+    if (r >= 0)
+        report(state, &profile, &plan.limits, plan.changes);
+    return r;
 }
 
 int verb_update(const struct invocation *call, char **args, struct error *err)
@@ -114,4 +126,29 @@ int verb_update(const struct invocation *call, char **args, struct error *err)
     r = file ? resources_from_file(call->arena, file, &resources, err)
              : resources_from_flags(call->arena, values, &resources, err);
     return r < 0 ? r : apply(&state, resources, err);
+}
+
+static int set_paused(const struct invocation *call, char **args, bool paused, struct error *err)
+{
+    STATE(state);
+    int r = open_operand(call, NULL, args, 0, &state, err);
+    if (r < 0)
+        return r;
+    if (state.role == ROLE_MEMBER)
+        return fail(err, -ENOTSUP, "gVisor pauses a whole pod, so name its sandbox, %s",
+                    state.pod_id);
+    if (legacy_has_monitor(&state))
+        return legacy_set_paused(&state, paused, err);
+    return control_call(&state, control_request(call->arena, paused ? "pause" : "resume"), NULL,
+                        err);
+}
+
+int verb_pause(const struct invocation *call, char **args, struct error *err)
+{
+    return set_paused(call, args, true, err);
+}
+
+int verb_resume(const struct invocation *call, char **args, struct error *err)
+{
+    return set_paused(call, args, false, err);
 }

@@ -12,7 +12,6 @@ from lab.jobs import BUSYBOX, Caller, paths
 from lab.leftovers import processes
 
 root = Caller()
-STATUS_LINK = "/dev/shm/.runmoat-status"
 
 
 def test_streams_and_status_pass_through_unchanged(leftovers, audit):
@@ -69,8 +68,7 @@ def test_a_result_has_every_key_and_is_on_record(audit):
         ("while :; do :; done", {"limits": {"time": "3s"}}, "timeout", 124),
         ("x=x; while :; do x=$x$x; done", {"limits": {"memory": "128MiB"}}, "oom", 137),
         ("yes", {"on_output_limit": "end", "limits": {"output": "1KiB"}}, "output_limit", 141),
-        (f"ln -s 4 {STATUS_LINK}; while :; do :; done", {}, "exited", 4),
-        (f"ln -s /etc/passwd {STATUS_LINK}; exit 5", {}, "exited", 5),
+        ("kill -TERM 1; exit 5", {}, "exited", 5),
         ("sleep 1000 & exit 6", {}, "exited", 6),
         ("no-such-command", {}, "exited", 127),
     ],

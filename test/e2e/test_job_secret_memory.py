@@ -1,5 +1,6 @@
 """Where a caller's secret stays in memory. Every process searched was started by the test."""
 
+import json
 import re
 import secrets
 import threading
@@ -71,4 +72,8 @@ def test_a_secret_does_not_stay_with_those_who_pass_it_on(profile, internet, tmp
         assert client.stdout.readline() == b"called\n"
         passers = {"runmoat", "runmoat-queue", "runmoat-pool"}
         assert not passers & set(holders(secret))
+        # The gateway asks for it at each call.
+        monitors = [one["pid"] for one in json.loads(Caller()("list", "--format=json").stdout)]
+        keepers = [pid for pid, program in processes().items() if program == "runmoat-keeper"]
+        assert [pid in monitors for pid in keepers if holds(pid, secret)] == [True]
         assert passers & set(holders(word)) == {"runmoat"}  # It is on the client's command line.

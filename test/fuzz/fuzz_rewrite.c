@@ -78,7 +78,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_mounts(&plan);
     REQUIRE(json_get_bool(json_get(plan.spec, "root"), "readonly"));
 
-    struct exec_plan exec;
+    struct process_plan exec;
     REQUIRE(rewrite_exec(&arena, json_get(spec, "process"), &profile, plan.exec_context, &exec,
                          &err) == 0);
     check_process(exec.process);

@@ -216,7 +216,7 @@ TEST(only_a_secret_in_a_reachable_sandbox_gets_a_stand_in)
                     arena_printf(&arena, "['A_TOKEN=%s','USE_AUTH=True','PATH=", value));
 
     /* A container whose state has no key gave none, so its execs get none. */
-    struct exec_plan exec;
+    struct process_plan exec;
     const struct json *process = parse("{'args': ['id'], 'env': ['A_TOKEN=2']}");
     assert_int_equal(
         rewrite_exec(&arena, process, profile_of(profile), plan.exec_context, &exec, &err), 0);
@@ -252,7 +252,7 @@ TEST(an_exec_gets_the_same_policy_and_is_told_only_what_is_new)
     const struct json *process = parse(
         "{'args': ['id'], 'env': ['OLD_TOKEN=1', 'NEW_TOKEN=1', 'HOME=/x'], "
         "'user': {'uid': 0, 'additionalGids': [5]}, 'capabilities': {'bounding': ['CAP_BPF']}}");
-    struct exec_plan exec;
+    struct process_plan exec;
     assert_int_equal(rewrite_exec(&arena, process, profile_of("default"),
                                   parse(show(plan.exec_context)), &exec, &err),
                      0);

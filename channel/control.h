@@ -1,0 +1,37 @@
+/* What passes between monitors and runmoat-channel, which stands for a sandbox's agent on the host
+ * and is the only process there that reads its frames.
+ *
+ * On CHANNEL_FD_MONITOR, each message is {"job", "processes"} with the descriptors of enum run_fd,
+ * and runs a command. On that command's own socket:
+ *
+ *     to the channel    {"signal"}
+ *                       {"hurry"}             give the status without waiting for the output's
+ * reader to the monitor    {"status", "lost"}    once; `lost` counts output that it could not
+ * deliver
+ *                       {"errno"}             in its place, if the agent could not start the
+ * command */
+#pragma once
+
+#define CHANNEL_PROGRAM "runmoat-channel"
+
+enum channel_fd {
+    CHANNEL_FD_FROM_AGENT = 3,
+    CHANNEL_FD_TO_AGENT,
+    CHANNEL_FD_MONITOR,
+    CHANNEL_FD_COUNT
+};
+
+/* After the three streams. The process and the pid are as for `runsc exec`. */
+enum run_fd {
+    RUN_FD_PROCESS = 3, /* a file with the process's JSON */
+    RUN_FD_SOCKET,
+    RUN_FD_PID, /* optional: a pipe that gets the pid in the guest, in decimal */
+    RUN_FD_COUNT
+};
+
+/* runmoat-channel's exit statuses. */
+enum {
+    CHANNEL_HUNG_UP,
+    CHANNEL_FAILED,
+    CHANNEL_BAD_FRAME
+};

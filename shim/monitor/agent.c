@@ -1,0 +1,71 @@
+#include "shim/monitor/agent.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "cli/exit_status.h"
+
+enum {
+    ERRNO_LIMIT = 4096
+};
+
+struct agent_command {
+    struct monitor *monitor;
+    agent_ended *ended;
+};
+
+static int on_report(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+{
+    ARENA(arena);
+    const struct agent_command *command = context;
+    struct monitor *monitor = command->monitor;
+    struct json *report;
+    int r = message_receive(&arena, fd, &report, NULL);
+    if (r == -EAGAIN)
+        return 0;
+    sd_event_source_set_enabled(source, SD_EVENT_OFF);
+    if (r < 0) /* the channel has ended, and the sandbox's monitor will end the rest */
+        return 0;
+
+    monitor->relay.output.lost += json_get_uint(report, "lost", 0) % UINT32_MAX;
+    if (json_get(report, "errno")) {
+        int code = (int)(json_get_uint(report, "errno", 0) % ERRNO_LIMIT);
+        monitor_stop(monitor, REASON_ERROR,
+                     arena_printf(&arena, "cannot start the command: %s", error_describe(code)));
+    }
+    command->ended(monitor,
+                   (int)(json_get_uint(report, "status", EXIT_RUNMOAT_FAILED) & UINT8_MAX));
+    return 0;
+}
+
+int agent_prepare(struct monitor *monitor, int process, agent_ended *ended, struct fd_list *ret,
+                  struct error *err)
+{
+    struct agent_command *command = arena_new(monitor->state->arena, struct agent_command);
+    *command = (struct agent_command){ monitor, ended };
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return fail_errno(err, "cannot reach the sandbox's agent");
+    monitor->command = ends[0];
+    for (size_t i = 0; i < LENGTH(monitor->relay.guest); i++)
+        ret->fds[ret->count++] = fd_take(&monitor->relay.guest[i]);
+    int r = ret->fds[ret->count++] = fcntl(process, F_DUPFD_CLOEXEC, 0);
+    ret->fds[ret->count++] = ends[1];
+    if (r >= 0)
+        r = sd_event_add_io(monitor->event, NULL, monitor->command, EPOLLIN, on_report, command);
+    return r < 0 ? fail(err, -EIO, "cannot reach the sandbox's agent") : 0;
+}
+
+void agent_signal(const struct monitor *monitor, int number)
+{
+    ARENA(arena);
+    struct json *message = json_new(&arena, JSON_OBJECT);
+    json_add_int(message, "signal", number);
+    message_send(monitor->command, message, NULL);
+}
+
+void agent_hurry(const struct monitor *monitor)
+{
+    message_send_bytes(monitor->command, span_of_text("{\"hurry\": true}"), NULL);
+}

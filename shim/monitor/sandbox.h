@@ -1,0 +1,85 @@
+/* The monitor of a sandbox's first container, which owns the sandbox. What its files share. */
+#pragma once
+
+#include "hooks/network/network.h"
+#include "shim/monitor/handshake.h"
+#include "shim/monitor/requests.h"
+#include "shim/monitor/task.h"
+
+struct sandbox {
+    struct monitor monitor; /* first, so that one converts to the other */
+    const struct plan *plan;
+    struct network *network;
+    struct network_reporter reporter;
+    struct json *totals; /* the gateway's, for the `end` event */
+    int console;
+    int channel, channel_ends[2]; /* with an agent: see shim/monitor/agent.h */
+    struct attached *attached;
+
+    /* The boot's two halves, and its failure, which waits here for a request to report it. */
+    pid_t gvisor; /* -1 once it has ended, with `gvisor_status` */
+    int gvisor_status;
+    sd_event_source *gateway_timeout; /* until it is ready */
+    int boot_result;
+    struct error boot_error;
+
+    struct update_plan updated; /* what an "update" that is under way will set */
+};
+
+static inline struct sandbox *sandbox_of(struct monitor *monitor)
+{
+    return (struct sandbox *)monitor;
+}
+
+/* boot.c: enters the cgroup and the namespaces, builds the stage, sets runsc going, and answers the
+ * creator. runsc then boots while the engine does its own set-up. */
+_Noreturn void boot_begin(struct sandbox *sandbox, const struct handshake *handshake,
+                          struct bundle *bundle);
+/* The rest, which the creator need not wait for. */
+void boot_continue(struct sandbox *sandbox);
+void boot_note_gateway(void *sandbox, int result, const struct error *err);
+/* Keeps the first failure. */
+void boot_fail(struct sandbox *sandbox, int result, const struct error *err);
+MUST_CHECK int boot_check(const struct request *request, struct error *err);
+/* Gives the guest its names, network, terminal and CPU limit, before its first process runs. */
+MUST_CHECK int boot_prepare_guest(struct sandbox *sandbox, struct error *err);
+
+/* sandbox.c */
+int sandbox_pause(const struct request *request, struct error *err);
+int sandbox_resume(const struct request *request, struct error *err);
+task_done sandbox_on_gvisor_end;
+
+/* limits.c: those that end a whole sandbox. The clock counts from the ledger's `started`. */
+MUST_CHECK int limits_start_clock(struct monitor *monitor, struct error *err);
+MUST_CHECK int limits_watch(struct monitor *monitor, struct error *err);
+/* Takes any of "cpus", "memory", "processes", "shares" and "cpuset". */
+int limits_update(const struct request *request, struct error *err);
+/* The loop was stuck when the clock ran out, so the gateway died with the rest. That is no news. */
+bool limits_killed_everything(void);
+
+/* parked.c: what the sandbox of a job or a session has besides. */
+MUST_CHECK int parked_open_channel(struct sandbox *sandbox, int ret_guest[3], struct error *err);
+MUST_CHECK int parked_spawn_channel(struct sandbox *sandbox, struct error *err);
+int parked_take(const struct request *request, struct error *err);
+int parked_answer(const struct request *request, struct error *err);
+/* Passes on a command's descriptors, as channel/control.h has them. */
+MUST_CHECK int parked_run(const struct sandbox *sandbox, const struct fd_list *fds, bool is_job,
+                          struct error *err);
+
+/* attached.c: the members and execs. */
+int attached_add(const struct request *request, struct error *err);
+int attached_run(const struct request *request, struct error *err);
+int attached_tell_of_pod(const struct request *request, struct error *err);
+int attached_end(const struct request *request, struct error *err);
+int attached_remove(const struct request *request, struct error *err);
+/* Its monitor has gone without a "detach". */
+void attached_lose(struct attached *attached);
+/* Sends {KEY: TEXT} to each of their monitors. */
+void attached_tell_all(const struct sandbox *sandbox, const char *key, const char *text);
+void attached_resume(struct sandbox *sandbox);
+
+/* end_process.c: ends an exec of `member` (NULL for the first container) by its pid in the guest,
+ * or with a `pid` of 0 the member itself. */
+void end_process(struct monitor *monitor, const char *member, pid_t pid);
+/* Kills the runsc commands that other monitors have running in the sandbox. */
+void end_visiting_processes(void);
