@@ -12,6 +12,7 @@ from bench import row, timed
 from bench.rows.docker import BUILD_SOURCES, MAKE_SOURCES
 from lab import BUSYBOX_ROOT, DEBIAN_ROOT, RUNMOAT, output, wait_for
 from lab.bundle import spec
+from lab.host import unmount_beneath
 from lab.jobs import Pool
 from lab.leftovers import processes
 
@@ -24,7 +25,7 @@ def call(*argv):
 
 
 @contextmanager
-def bare(root, *command, network=False, inputs=None):
+def bare_bundle(root, *command, network=False, inputs=None):
     """With a job's limits and locale. With no network, runsc is at its quickest."""
     config = spec(*command)
     config["process"]["env"].append("LANG=C.UTF-8")
@@ -39,7 +40,16 @@ def bare(root, *command, network=False, inputs=None):
         Path(bundle, "config.json").write_text(json.dumps(config))
         runsc = ["bare-runsc"] if network else ["runsc", "--network=none"]
         flags = [f"--root={bundle}/state", f"--overlay2=root:dir={bundle}"]
-        yield lambda: call(*runsc, *flags, "run", f"--bundle={bundle}", secrets.token_hex(6))
+        try:
+            yield [*runsc, *flags], f"--bundle={bundle}"
+        finally:
+            unmount_beneath(bundle)  # Newer releases keep a namespace mounted in their root.
+
+
+@contextmanager
+def bare(root, *command, **options):
+    with bare_bundle(root, *command, **options) as (runsc, bundle):
+        yield lambda: call(*runsc, "run", bundle, secrets.token_hex(6))
 
 
 def job(root, *command, flags=()):
@@ -77,6 +87,22 @@ def pooled(_):
             "runmoat": settled(job(BUSYBOX_ROOT, "true"), pool.wait_until_full),
             "runsc": settled(runsc, pool.wait_until_full),
         }
+
+
+@row("session call of true, against runsc exec", rounds=101, at_most=0.4)
+def session_call(_):
+    session = output(RUNMOAT, "session", "start", f"--rootfs={BUSYBOX_ROOT}")
+    with bare_bundle(BUSYBOX_ROOT, "sleep", "1000") as (runsc, bundle):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run([*runsc, "run", "--detach", bundle, "box"], check=True, **quiet)
+        try:
+            yield {
+                "runmoat": timed(call, RUNMOAT, "session", "exec", session, "true"),
+                "runsc": timed(call, *runsc, "exec", "box", "true"),
+            }
+        finally:
+            call(*runsc, "delete", "--force", "box")
+            call(RUNMOAT, "session", "stop", session)
 
 
 @row("job unpacking and compiling small files", rounds=15, at_most=1.1)
