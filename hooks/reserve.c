@@ -19,6 +19,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -155,11 +156,14 @@ static int start_watching(void)
     FILE *table = setmntent("/proc/thread-self/mounts", "re");
     if (!table)
         return -1;
-    /* Older kernels report what goes through an overlay on the overlay alone. */
+    /* Older kernels report what goes through an overlay on the overlay alone. The roots of
+     * other sandboxes have the same options, but are mounted in their engines' directories. */
     const char *upper = arena_printf(&arena, "upperdir=%s/", disk.path);
+    const char *stage = path_parent(&arena, disk.path);
     char line[4096];
     for (struct mntent entry; getmntent_r(table, &entry, line, sizeof(line));)
-        if (text_is(entry.mnt_type, "overlay") && strstr(entry.mnt_opts, upper))
+        if (text_is(entry.mnt_type, "overlay") && strstr(entry.mnt_opts, upper) &&
+            path_within(entry.mnt_dir, stage))
             watch_filesystem(watch, entry.mnt_dir);
     endmntent(table);
     return fd_take(&watch);

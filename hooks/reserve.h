@@ -19,8 +19,8 @@
 
 #define RESERVE_FAILURE "scratch failed, and its files are lost: check the disk of /var/lib/runmoat"
 
-/* `path` is where the image is mounted, and `counters` its directory in /sys/fs/ext4. Once this
- * succeeds, the thread owns the descriptors. */
+/* `path` is where the image is mounted, and its parent holds every overlay on it. `counters` is its
+ * directory in /sys/fs/ext4. Once this succeeds, the thread owns the descriptors. */
 MUST_CHECK int reserve_start(const struct ballast *ballast, const char *path, int counters,
                              struct error *err);
 

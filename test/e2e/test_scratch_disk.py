@@ -317,3 +317,17 @@ def test_a_container_whose_writes_were_lost_is_ended(docker, disk, audit):
     docker("exec", container, "sh", "-c", script)
     assert container.wait() == 125
     assert "scratch failed" in audit.wait("end")["detail"]
+
+
+@pytest.mark.docker("28")
+def test_a_sandbox_does_not_wait_for_an_idle_neighbour(docker, disk):
+    disk(300)
+    active, idle = (docker.start("bb", "sleep", "1000", profile=ON_DISK) for _ in range(2))
+    monitor = idle.state["Pid"]
+    wait_for(lambda: sleeps(monitor), "it to rest")
+    os.kill(monitor, signal.SIGSTOP)
+    try:
+        script = "echo written >/tmp/a; cat /tmp/a"
+        assert docker("exec", active, "sh", "-c", script, timeout=20).stdout == "written\n"
+    finally:
+        os.kill(monitor, signal.SIGCONT)
