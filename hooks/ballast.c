@@ -4,9 +4,11 @@
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/arena.h"
@@ -18,6 +20,8 @@
 #define HOST_MARGIN MIB
 /* Released at a time, so that a waiting writer gets the first blocks soon. */
 #define FIRST_STEP (16 * MIB)
+/* An attribute with the ballast's least size. */
+#define SET_ASIDE "user.set_aside"
 
 enum {
     EXTENTS_AT_ONCE = 64
@@ -90,15 +94,44 @@ uint64_t ballast_host_room(int image)
     return available - SMALLER(available, HOST_MARGIN);
 }
 
-int ballast_measure(const struct ballast *ballast, struct ballast_levels *ret)
+static void unlock(const int *file)
+{
+    if (*file >= 0)
+        flock(*file, LOCK_UN);
+}
+
+/* The reserve's thread and a pod's members take turns. */
+static int lock(const struct ballast *ballast)
+{
+    return flock(ballast->file, LOCK_EX) < 0 ? negative_errno() : ballast->file;
+}
+
+static int read_set_aside(int file, uint64_t *ret)
+{
+    *ret = 0;
+    return fgetxattr(file, SET_ASIDE, ret, sizeof(*ret)) < 0 && errno != ENODATA ? negative_errno()
+                                                                                 : 0;
+}
+
+static int measure(const struct ballast *ballast, struct ballast_levels *ret)
 {
     struct stat file;
     struct statfs inside;
     if (fstat(ballast->file, &file) < 0 || fstatfs(ballast->file, &inside) < 0)
         return negative_errno();
-    *ret = (struct ballast_levels){ inside.f_bavail * BALLAST_BLOCK, (uint64_t)file.st_size,
+    uint64_t size = (uint64_t)file.st_size, aside;
+    int r = read_set_aside(ballast->file, &aside);
+    if (r < 0)
+        return r;
+    *ret = (struct ballast_levels){ inside.f_bavail * BALLAST_BLOCK, size - SMALLER(size, aside),
                                     ballast_host_room(ballast->image) };
     return 0;
+}
+
+int ballast_measure(const struct ballast *ballast, struct ballast_levels *ret)
+{
+    CLEANUP(unlock) int locked = lock(ballast);
+    return locked < 0 ? locked : measure(ballast, ret);
 }
 
 /* Returns what it gained in `ret`, as offsets in the ballast. */
@@ -149,13 +182,34 @@ int ballast_fill(const struct ballast *ballast, uint64_t image_size)
     return r;
 }
 
+int ballast_set_aside(const struct ballast *ballast, uint64_t bytes)
+{
+    struct ballast_levels levels;
+    struct range gained = { 0 };
+    uint64_t aside;
+    CLEANUP(unlock) int locked = lock(ballast);
+    int r = locked < 0 ? locked : measure(ballast, &levels);
+    if (r >= 0)
+        r = read_set_aside(ballast->file, &aside);
+    if (r >= 0 && levels.held < bytes)
+        r = lengthen(ballast, bytes - levels.held, &gained);
+    if (r < 0)
+        return r;
+    if (levels.held + gained.size < bytes)
+        return -ENOSPC;
+    aside += bytes;
+    return fsetxattr(ballast->file, SET_ASIDE, &aside, sizeof(aside), 0) < 0 ? negative_errno() : 0;
+}
+
 void ballast_release(const struct ballast *ballast, uint64_t bytes)
 {
     struct stat file;
-    if (fstat(ballast->file, &file) < 0)
+    struct ballast_levels levels;
+    CLEANUP(unlock) int locked = lock(ballast);
+    if (locked < 0 || fstat(ballast->file, &file) < 0 || measure(ballast, &levels) < 0)
         return;
     int image = ballast->image;
-    uint64_t size = (uint64_t)file.st_size, goal = size - SMALLER(size, whole_blocks(bytes));
+    uint64_t size = (uint64_t)file.st_size, goal = size - SMALLER(levels.held, whole_blocks(bytes));
     for (uint64_t step = FIRST_STEP; size > goal; step *= 4) {
         uint64_t cut = size - SMALLER(step, size - goal);
         if (for_each_range(ballast->file, cut, size, allocate, &image) < 0) {
@@ -173,6 +227,7 @@ void ballast_reclaim(const struct ballast *ballast, uint64_t bytes)
 {
     struct range gained;
     int image = ballast->image;
-    if (lengthen(ballast, bytes, &gained) == 0)
+    CLEANUP(unlock) int locked = lock(ballast);
+    if (locked >= 0 && lengthen(ballast, bytes, &gained) == 0)
         for_each_range(ballast->file, gained.start, gained.start + gained.size, punch, &image);
 }

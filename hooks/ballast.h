@@ -13,6 +13,7 @@
 
 #include "base/macro.h"
 
+#define BALLAST_NAME "ballast" /* in the image's top directory */
 #define BALLAST_BLOCK UINT64_C(4096)
 
 struct ballast {
@@ -32,6 +33,10 @@ uint64_t ballast_host_room(int image);
 /* Fills the empty ballast with all free blocks of a new image, and allocates the others. */
 MUST_CHECK int ballast_fill(const struct ballast *ballast, uint64_t image_size);
 MUST_CHECK int ballast_measure(const struct ballast *ballast, struct ballast_levels *ret);
+
+/* Lowers the cap by `bytes` for good, which then never leave the ballast. Any process may call it,
+ * with a descriptor of its own and an `image` of -1. */
+MUST_CHECK int ballast_set_aside(const struct ballast *ballast, uint64_t bytes);
 
 /* These move up to `bytes`: from the ballast to the free space, and back. */
 void ballast_release(const struct ballast *ballast, uint64_t bytes);

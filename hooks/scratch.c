@@ -88,7 +88,7 @@ static int add_ballast(const char *path, int *disk, int loop, uint64_t bytes, st
     if (r < 0)
         return fail_code(err, r, "cannot tune it in /sys/fs/ext4");
     /* It has a name, to outlast this process: results are read, and written back, after that. */
-    CLOSED int file = file_open(AT_FDCWD, arena_printf(&arena, "%s/ballast", path),
+    CLOSED int file = file_open(AT_FDCWD, arena_printf(&arena, "%s/" BALLAST_NAME, path),
                                 O_RDWR | O_CREAT | O_EXCL, 0600, 0);
     const struct ballast ballast = { *disk, file };
     r = file < 0 ? file : ballast_fill(&ballast, bytes);

@@ -9,7 +9,9 @@
 
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/units.h"
+#include "hooks/ballast.h"
 
 #define FLAGS (MS_NOSUID | MS_NODEV)
 
@@ -49,20 +51,17 @@ static int shrink_tmpfs(const char *scratch, const struct statfs *had, struct sh
                : 0;
 }
 
-/* A mounted disk cannot shrink, so placeholders fill the share. */
-static int fill_disk(const char *scratch, struct share share)
+/* A mounted disk cannot shrink, so the ballast keeps the bytes, and placeholders take the files. */
+static int fill_disk(const char *scratch, const struct ballast *ballast, struct share share)
 {
     ARENA(arena);
     char *path = arena_printf(&arena, "%s/taken-XXXXXX", scratch);
     CLOSED int directory =
         mkdtemp(path) ? file_open(AT_FDCWD, path, O_PATH, 0, 0) : negative_errno();
-    CLOSED int fd =
-        directory < 0 ? directory : file_open(directory, "bytes", O_WRONLY | O_CREAT, 0600, 0);
-    if (fd < 0)
-        return fd;
-    if (fallocate(fd, 0, 0, (off_t)share.bytes) < 0)
-        return negative_errno();
-    for (uint64_t i = 2; i < share.files; i++)
+    int r = directory < 0 ? directory : ballast_set_aside(ballast, share.bytes);
+    if (r < 0)
+        return r;
+    for (uint64_t i = 1; i < share.files; i++)
         if (mknodat(directory, format_count(i).text, S_IFREG | 0600, 0) < 0)
             return negative_errno();
     return 0;
@@ -74,13 +73,24 @@ int sized_mount(const char *scratch, const char *path, uint64_t bytes, struct er
     struct statfs had;
     if (statfs(scratch, &had) < 0)
         return fail_errno(err, "cannot measure scratch");
+    bool on_disk = had.f_type != TMPFS_MAGIC;
+    CLOSED int file =
+        on_disk ? file_open(AT_FDCWD, path_from(&arena, scratch, BALLAST_NAME), O_RDWR, 0, 0) : -1;
+    const struct ballast ballast = { -1, file };
+    if (on_disk) {
+        /* To statfs only the reserve is available. */
+        struct ballast_levels levels;
+        int r = file < 0 ? file : ballast_measure(&ballast, &levels);
+        if (r < 0)
+            return fail_code(err, r, "cannot measure scratch");
+        had.f_bavail = (levels.free + levels.held) / BALLAST_BLOCK;
+    }
     struct share share = choose_share(&had, bytes);
     if (share.bytes == 0 || share.files == 0) /* to tmpfs, 0 means no limit */
         return fail(err, -ENOSPC,
                     "scratch has no room left (an operator can raise limits.scratch and "
                     "limits.scratch_files)");
-    int r =
-        had.f_type == TMPFS_MAGIC ? shrink_tmpfs(scratch, &had, share) : fill_disk(scratch, share);
+    int r = on_disk ? fill_disk(scratch, &ballast, share) : shrink_tmpfs(scratch, &had, share);
     if (r < 0)
         return fail_code(err, r, "cannot take its size out of scratch");
     if (mount("runmoat", path, "tmpfs", FLAGS,

@@ -331,3 +331,14 @@ def test_a_sandbox_does_not_wait_for_an_idle_neighbour(docker, disk):
         assert docker("exec", active, "sh", "-c", script, timeout=20).stdout == "written\n"
     finally:
         os.kill(monitor, signal.SIGCONT)
+
+
+@pytest.mark.docker("28")
+def test_a_sized_tmpfs_gets_its_size_and_none_of_the_disk(docker, disk):
+    disk(1024)
+    output("fallocate", "-l", f"{free() - 100}M", HOME / "filler")
+    script = "fallocate -l 200M /dev/shm/a && ! fallocate -l 1M /dev/shm/b && echo sized"
+    result = docker.sh(
+        f"{script}; {write('/tmp/a', 50)} && echo written", "--shm-size=200m", profile=ON_DISK
+    )
+    assert result.stdout.split() == ["sized", "written"]
