@@ -94,9 +94,10 @@ static void add_mask(struct rewrite *rw, const char *path, bool file)
 
 static void add_part(struct rewrite *rw, const char *path, bool write)
 {
-    plan_mount(rw,
-               (struct planned_mount){ MOUNT_PART, path, .handle = -1, .write = write,
-                                       .bound = true, .inner = is_inside_host_mount(rw, path) });
+    const struct planned_mount *base = plan_find_base(&rw->plan, path);
+    plan_mount(rw, (struct planned_mount){ MOUNT_PART, path, .handle = -1, .write = write,
+                                           .noexec = base && base->noexec, .bound = true,
+                                           .inner = is_inside_host_mount(rw, path) });
 }
 
 static bool is_writable(const struct plan *plan, const char *path)

@@ -149,6 +149,19 @@ def test_the_callers_mounts_beneath_a_read_only_path_stay_writable(restricted, t
         ]
 
 
+def test_a_restriction_inside_a_noexec_tmpfs_leaves_it_noexec(restricted):
+    runs = ["/srv/a/b/true", "/srv/directory/true"]
+
+    def succeeded(*options):
+        script = "cp /bin/busybox /srv/a/b/true\n" + probe(*runs)
+        box = restricted(script, masked=["/srv/a/b/file"], read_only=["/srv/directory"])
+        shutil.copy(box.rootfs / "bin/busybox", box.rootfs / "srv/directory/true")
+        box.spec["mounts"].append({"destination": "/srv", "type": "tmpfs", "options": options})
+        return box.run().stdout.splitlines()
+
+    assert (succeeded(), succeeded("noexec")) == (runs, [])
+
+
 def test_podmans_mask_hides_a_file(podman):
     size = "wc -c </bin/busybox-link"
     image = podman.image("linked", {"secret": "hidden", "bin/busybox-link": symlink("/secret")})
