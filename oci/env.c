@@ -91,7 +91,8 @@ static const char *stand_in(const struct rewrite *rw, const char *name)
 /* Such as REQUIRE_AUTH=true, which any other value could switch off. */
 static bool is_switch(const char *value)
 {
-    static const char *const words[] = { "true", "false", "yes", "no", "on", "off" };
+    static const char *const words[] = { "true", "false", "yes", "no",      "on",
+                                         "off",  "1",     "0",   "enabled", "disabled" };
     for (size_t i = 0; i < LENGTH(words); i++)
         if (span_is_nocase(span_of_text(value), words[i]))
             return true;

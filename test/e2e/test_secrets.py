@@ -150,3 +150,12 @@ def test_a_preview_shows_a_placeholder_and_an_exec_by_flags_agrees(bundle):
     result = box("exec", box.id, "cat", "/proc/1/environ", "/proc/self/environ")
     first, second = re.findall("API_TOKEN=([0-9a-f]{32})", result.stdout)
     assert (first, result.stderr) == (second, "")
+
+
+def test_a_switch_keeps_its_meaning(bundle):
+    switches = ["REQUIRE_AUTH=1", "DISABLE_AUTH=0", "BASIC_AUTH=enabled", "ADMIN_AUTH=Disabled"]
+    box = bundle("env", profile=REACHABLE)
+    box.spec["process"]["env"] += [*switches, "API_AUTH=10"]
+    seen = box.run().stdout.splitlines()
+    assert set(switches) <= set(seen)
+    assert any(re.fullmatch(f"API_AUTH={STAND_IN.pattern}", line) for line in seen)

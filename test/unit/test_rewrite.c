@@ -206,8 +206,8 @@ TEST(variables_follow_the_profile)
 
 TEST(only_a_secret_in_a_reachable_sandbox_gets_a_stand_in)
 {
-    const char *patch = "{'process': {'env!': ['A_TOKEN=1', 'USE_AUTH=True', 'PYTHONPATH=/a', "
-                        "'B_TOKEN=1', 'https_proxy=http://a:b@c', 'C_TOKEN=']}}";
+    const char *patch = "{'process': {'env!': ['A_TOKEN=a', 'USE_AUTH=True', 'PYTHONPATH=/a', "
+                        "'B_TOKEN=a', 'https_proxy=http://a:b@c', 'C_TOKEN=']}}";
     const char *profile =
         "{'network': {'inbound': [80]}, 'env': {'pass': 'listed', 'drop': ['B_*']}}";
     rewrite("docker", profile, patch);
