@@ -10,6 +10,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "oci/mounts.h"
 #include "oci/protected.h"
 
@@ -34,6 +35,17 @@ static uint64_t hash(const char *text)
     return value;
 }
 
+/* With no sizeLimit, kubelet gives an emptyDir in memory the size of the pod's memory. */
+static uint64_t find_size_limit(const struct rewrite *rw, const struct bind *bind)
+{
+    uint64_t size = size_within_scratch(rw, bind->source.size), memory;
+    if (size == 0 || rw->plan.role != ROLE_MEMBER)
+        return size;
+    const struct json *pod = rw->facts->find_pod_context(rw->facts->context, rw->plan.pod_id);
+    bool limited = parse_uint(json_get_string(pod, "pod_memory") ?: "", &memory) && memory > 0;
+    return limited && size >= memory ? 0 : size;
+}
+
 /* A subPath cannot be bound from within the shared directory, where another container could put a
  * link in its place. It gets a directory of its own. */
 static void plan_empty_dir(struct rewrite *rw, const struct bind *bind, const struct volume *volume)
@@ -50,10 +62,9 @@ static void plan_empty_dir(struct rewrite *rw, const struct bind *bind, const st
              "separated mount %s from emptyDir %s: only mounts of the same subPath share its files",
              bind->shown, volume->name);
     }
-    plan_mount(rw,
-               (struct planned_mount){ MOUNT_SHARED, bind->destination, name, .handle = -1,
-                                       .write = bind->write, .sticky = true, .noexec = bind->noexec,
-                                       .size = size_within_scratch(rw, bind->source.size) });
+    plan_mount(rw, (struct planned_mount){
+                       MOUNT_SHARED, bind->destination, name, .handle = -1, .write = bind->write,
+                       .sticky = true, .noexec = bind->noexec, .size = find_size_limit(rw, bind) });
 }
 
 static void judge_token(struct rewrite *rw, const struct bind *bind)

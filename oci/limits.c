@@ -107,7 +107,7 @@ static uint64_t get_pod_number(const struct rewrite *rw, const char *key)
 
 static void clamp_pod(struct rewrite *rw)
 {
-    uint64_t bytes = get_pod_number(rw, "io.kubernetes.cri.sandbox-memory");
+    uint64_t bytes = get_pod_number(rw, POD_MEMORY);
     if (bytes > 0)
         clamp(rw, &memory, bytes, ASKED);
     clamp_cpus(rw, get_pod_number(rw, "io.kubernetes.cri.sandbox-cpu-quota"),

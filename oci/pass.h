@@ -3,6 +3,8 @@
 
 #include "oci/rewrite.h"
 
+#define POD_MEMORY "io.kubernetes.cri.sandbox-memory" /* an annotation */
+
 enum {
     MOUNTS_MAX = 100, /* runsc passes one descriptor for each, and at most 128 in a message */
     VARIABLES_MAX = 16384,

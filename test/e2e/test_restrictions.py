@@ -258,6 +258,20 @@ def test_an_empty_dir_in_memory_keeps_its_size_across_containers(kube):
     assert (status(), status(sizeLimit="10Mi")) == (0, 1)
 
 
+@pytest.mark.kube("2.1")
+def test_empty_dirs_in_memory_with_no_size_take_nothing_from_scratch(kube):
+    """kubelet gives each the size of the pod's memory."""
+    names = {name: f"/{name}" for name in "abcd"}
+    main = container(
+        "for d in /tmp /a /b /c /d; do head -c 40m /dev/zero >$d/x && rm $d/x || exit 1; done",
+        volumeMounts=mounted(**names),
+        resources={"limits": {"memory": "512Mi"}},
+    )
+    volumes = [{"name": name, "emptyDir": {"medium": "Memory"}} for name in names]
+    pod = kube.pod(main, volumes=volumes)
+    assert (pod.wait()["exitCode"], pod.logs()) == (0, "")
+
+
 def test_a_umask_and_lower_rlimits_hold_for_an_exec_too(bundle):
     script = "echo $(umask) $(ulimit -s) $(ulimit -l)"
 
