@@ -149,6 +149,19 @@ def test_the_callers_mounts_beneath_a_read_only_path_stay_writable(restricted, t
         ]
 
 
+def test_a_restriction_inside_a_noexec_tmpfs_leaves_it_noexec(restricted):
+    runs = ["/srv/a/b/true", "/srv/directory/true"]
+
+    def succeeded(*options):
+        script = "cp /bin/busybox /srv/a/b/true\n" + probe(*runs)
+        box = restricted(script, masked=["/srv/a/b/file"], read_only=["/srv/directory"])
+        shutil.copy(box.rootfs / "bin/busybox", box.rootfs / "srv/directory/true")
+        box.spec["mounts"].append({"destination": "/srv", "type": "tmpfs", "options": options})
+        return box.run().stdout.splitlines()
+
+    assert (succeeded(), succeeded("noexec")) == (runs, [])
+
+
 def test_podmans_mask_hides_a_file(podman):
     size = "wc -c </bin/busybox-link"
     image = podman.image("linked", {"secret": "hidden", "bin/busybox-link": symlink("/secret")})
@@ -243,6 +256,20 @@ def test_an_empty_dir_in_memory_keeps_its_size_across_containers(kube):
         return pod.wait()["exitCode"]
 
     assert (status(), status(sizeLimit="10Mi")) == (0, 1)
+
+
+@pytest.mark.kube("2.1")
+def test_empty_dirs_in_memory_with_no_size_take_nothing_from_scratch(kube):
+    """kubelet gives each the size of the pod's memory."""
+    names = {name: f"/{name}" for name in "abcd"}
+    main = container(
+        "for d in /tmp /a /b /c /d; do head -c 40m /dev/zero >$d/x && rm $d/x || exit 1; done",
+        volumeMounts=mounted(**names),
+        resources={"limits": {"memory": "512Mi"}},
+    )
+    volumes = [{"name": name, "emptyDir": {"medium": "Memory"}} for name in names]
+    pod = kube.pod(main, volumes=volumes)
+    assert (pod.wait()["exitCode"], pod.logs()) == (0, "")
 
 
 def test_a_umask_and_lower_rlimits_hold_for_an_exec_too(bundle):
