@@ -3,6 +3,7 @@ shipped_names = [
     'agent',
     'analysis',
     'default',
+    'dev',
     'public',
     'strict',
 ]

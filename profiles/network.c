@@ -259,6 +259,7 @@ const struct field network_fields[] = {
     { "allow", read_allow },
     { "private", read_ranges, AT(private), .fields = &private_range },
     { "inbound", read_inbound },
+    { "peers", read_bool, AT(peers) },
     { "resolvers", read_resolvers },
     { "proxy", read_object, .fields = proxy_fields },
     { "limits", read_object, .fields = limit_fields },

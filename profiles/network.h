@@ -70,6 +70,7 @@ struct network_policy {
     struct range_list private;
     const struct inbound_rule *inbound;
     size_t inbound_count;
+    bool peers; /* the other containers on a user-defined network are reachable */
     const struct address *resolvers; /* none means the engine's */
     size_t resolver_count;
     struct proxy_policy proxy;

@@ -49,20 +49,26 @@ struct profile {
 
     struct limits limits;
     bool notices;                /* "notices": print the "runmoat: ..." lines */
+    bool notices_in_execs;       /* on an exec's stderr too */
     bool refuse;                 /* "on_violation": "refuse" rather than "rewrite" */
     bool end_on_output_limit;    /* "on_output_limit": "end" rather than "discard" */
+    bool kill_largest_process;   /* "on_memory_limit": "process" rather than "end" */
     bool writable_root;          /* "filesystem": {"writable_root"} */
     bool scratch_on_disk;        /* "filesystem": {"scratch": "disk"} rather than "memory" */
+    bool keep_files;             /* "filesystem": {"keep"} */
     const char *const *writable; /* scratch directories beside /tmp, $HOME and the working one */
 
     bool root;                       /* "user": {"root"}: uid and gid 0 are kept */
     const char *const *capabilities; /* the most that root may have: "CAP_CHOWN"... */
+    bool ptrace;
+    bool setuid;
 
     const struct mount_rule *mounts;
     size_t mount_count;
     bool service_account_token;
     bool secret_volumes;
     bool persistent_volumes;
+    bool named_volumes;
 
     struct env_policy env;
     struct network_policy network;

@@ -105,6 +105,8 @@ static const struct field limit_fields[] = {
 static const struct field user_fields[] = {
     { "root", read_bool, AT(root) },
     { "capabilities", read_capabilities, AT(capabilities) },
+    { "ptrace", read_bool, AT(ptrace) },
+    { "setuid", read_bool, AT(setuid) },
     { 0 },
 };
 
@@ -112,6 +114,7 @@ static const struct field filesystem_fields[] = {
     { "writable_root", read_bool, AT(writable_root) },
     { "writable", read_paths, AT(writable) },
     { "scratch", read_switch, AT(scratch_on_disk), CHOICES("memory", "disk") },
+    { "keep", read_bool, AT(keep_files) },
     { 0 },
 };
 
@@ -120,6 +123,7 @@ static const struct field mount_fields[] = {
     { "service_account_token", read_bool, AT(service_account_token) },
     { "secret_volumes", read_bool, AT(secret_volumes) },
     { "persistent_volumes", read_bool, AT(persistent_volumes) },
+    { "named_volumes", read_bool, AT(named_volumes) },
     { 0 },
 };
 
@@ -136,8 +140,10 @@ const struct field profile_fields[] = {
     { "description", read_string, AT(description) },
     { "limits", read_object, .fields = limit_fields },
     { "notices", read_bool, AT(notices) },
+    { "notices_in_execs", read_bool, AT(notices_in_execs) },
     { "on_violation", read_switch, AT(refuse), CHOICES("rewrite", "refuse") },
     { "on_output_limit", read_switch, AT(end_on_output_limit), CHOICES("discard", "end") },
+    { "on_memory_limit", read_switch, AT(kill_largest_process), CHOICES("end", "process") },
     { "user", read_object, .fields = user_fields },
     { "filesystem", read_object, .fields = filesystem_fields },
     { "mounts", read_object, .fields = mount_fields },
