@@ -121,6 +121,7 @@ launcher_sources = channel_shared_sources + files(
     'base/wipe.c',
     'guest/launcher/agent.c',
     'guest/launcher/main.c',
+    'guest/launcher/privileges.c',
     'guest/launcher/processes.c',
 )
 openssl = dependency('openssl', version: '>= 3.0')

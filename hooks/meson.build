@@ -5,6 +5,7 @@ hooks_sources = files(
     'cgroup/name.c',
     'cgroup/scope.c',
     'engine.c',
+    'idmap.c',
     'mount.c',
     'namespace.c',
     'network/firewall.c',

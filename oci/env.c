@@ -88,23 +88,21 @@ static const char *stand_in(const struct rewrite *rw, const char *name)
                       STAND_IN_SIZE);
 }
 
-/* Such as REQUIRE_AUTH=true, which any other value could switch off. */
-static bool is_switch(const char *value)
+static bool is_harmless(const struct rewrite *rw, struct span name, struct span value)
 {
-    static const char *const words[] = { "true", "false", "yes", "no",      "on",
-                                         "off",  "1",     "0",   "enabled", "disabled" };
-    for (size_t i = 0; i < LENGTH(words); i++)
-        if (span_is_nocase(span_of_text(value), words[i]))
-            return true;
-    return false;
+    /* Such as REQUIRE_AUTH=1, which a stand-in could switch off. */
+    if (rw->reachable && secret_is_switch(value))
+        return true;
+    /* A list of what may pass does not rest on a guess. */
+    return !rw->profile->env.only_listed && secret_is_harmless(name, value);
 }
 
 /* Why the variable is a secret, or NULL. */
-static const char *find_secret(const struct rewrite *rw, const char *name, const char *value)
+static const char *find_secret(const struct rewrite *rw, struct span name, struct span value)
 {
-    if (value[0] && secret_is_name(span_of_text(name)) && !(rw->reachable && is_switch(value)))
+    if (value.size > 0 && secret_is_name(name) && !is_harmless(rw, name, value))
         return "its name suggests a secret";
-    const char *kind = secret_kind(span_of_text(value)) ?: secret_kind(span_of_text(name));
+    const char *kind = secret_kind(value) ?: secret_kind(name) ?: secret_encoded_kind(value);
     return kind ? arena_printf(rw->arena, "it holds %s", kind) : NULL;
 }
 
@@ -157,7 +155,7 @@ static const char *judge_variable(struct rewrite *rw, const char *name, const ch
     }
     if (matches(policy->keep, name))
         return redirect_file(rw, name, value);
-    const char *why = find_secret(rw, name, value);
+    const char *why = find_secret(rw, span_of_text(name), span_of_text(value));
     if (why && !brokered && needs_stand_in(rw, name)) {
         note(rw, ASKED, shown, KEEP_REMEDY,
              "gave variable %s a random value, so that a server stays locked: %s", shown, why);

@@ -44,14 +44,14 @@ int pass_root(struct rewrite *rw)
     return 0;
 }
 
-/* The longest source wins, and of two equal ones the read-only. */
+/* The deepest source wins, and of two equal ones the read-only. */
 const struct mount_rule *find_mount_rule(const struct profile *profile, const char *path)
 {
     const struct mount_rule *best = NULL;
     for (size_t i = 0; i < profile->mount_count; i++) {
         const struct mount_rule *rule = &profile->mounts[i];
-        if (path_within(path, rule->source) &&
-            (!best || strlen(rule->source) + !rule->write > strlen(best->source)))
+        if (mount_rule_covers(rule, path) &&
+            (!best || path_depth(rule->source) + !rule->write > path_depth(best->source)))
             best = rule;
     }
     return best;
@@ -80,15 +80,61 @@ static bool may_write(const struct profile *profile, const struct mount_rule *ru
                       const char *path)
 {
     for (size_t i = 0; i < profile->mount_count; i++)
-        if (!profile->mounts[i].write && path_within(profile->mounts[i].source, path))
+        if (!profile->mounts[i].write && mount_rule_lies_in(&profile->mounts[i], path))
             return false;
     return rule->write;
+}
+
+static bool is_usable(const struct plan *plan, const struct source_facts *source, bool write)
+{
+    mode_t needs = S_IROTH | (source->type == S_IFDIR ? S_IXOTH : 0) | (write ? S_IWOTH : 0);
+    unsigned shift = source->uid == plan->uid ? 6 : source->gid == plan->gid ? 3 : 0;
+    return (source->mode >> shift & needs) == needs;
+}
+
+/* A caller who ran as root could use any mount, so the user who stands in for root must too. A job
+ * has the host's own directories, where it may read only what anyone can. */
+static void make_usable(struct rewrite *rw, const struct bind *bind)
+{
+    const struct plan *plan = &rw->plan;
+    struct planned_mount *mount = find_planned(rw, bind->destination);
+    if (!mount || rw->facts->workspace || is_usable(plan, &bind->source, mount->write) ||
+        plan->uid == json_get_uint(json_get(rw->process, "user"), "uid", 0))
+        return;
+    mount->swap_owner =
+        rw->facts->can_swap_owner(rw->facts->context, &bind->source, plan->uid, plan->gid);
+    if (mount->swap_owner)
+        note(rw, BY_DEFAULT, bind->shown, NULL,
+             "showed the files of user %u in mount %s as user %u's", bind->source.uid, bind->shown,
+             plan->uid);
+    else
+        note(rw, ASKED, bind->shown, "change its mode, or run as its owner with --user",
+             "user %u cannot %s mount %s: %s is user %u's, and the host cannot map ids there",
+             plan->uid, mount->write ? "write" : "read", bind->shown, bind->source.path,
+             bind->source.uid);
+}
+
+/* Whether the source is in a volume that the calling engine keeps as a plain directory. */
+static bool is_named_volume(const struct rewrite *rw, const struct source_facts *source)
+{
+    const char *top = find_volume(rw->arena, source->path), *data = find_engine_data(rw);
+    struct source_facts volumes;
+    if (!top || !data ||
+        rw->facts->inspect(rw->facts->context, path_from(rw->arena, data, "volumes"), &volumes) < 0)
+        return false;
+    const char *volume = path_parent(rw->arena, top);
+    return text_is(path_parent(rw->arena, volume), volumes.path) &&
+           !is_long_id(path_name(volume)) && source->mount_id == volumes.mount_id;
 }
 
 /* `path` is where the source really is. */
 static void judge_at(struct rewrite *rw, const struct bind *bind, const char *path)
 {
     const struct mount_rule *rule = find_mount_rule(rw->profile, path);
+    bool volume = !rule && path == bind->source.path && is_named_volume(rw, &bind->source);
+    const struct mount_rule for_volume = { path, .write = true };
+    if (volume && rw->profile->named_volumes)
+        rule = &for_volume;
     struct source_facts source = bind->source;
     const char *problem = find_odd_type(&source) ?: find_held(rw, &source, rule != NULL);
     source.path = path;
@@ -98,6 +144,10 @@ static void judge_at(struct rewrite *rw, const struct bind *bind, const char *pa
         problem = find_enclosing(rw, path);
     if (problem) {
         drop_mount(rw, bind->shown, NULL, "%s %s", path, problem);
+    } else if (!rule && volume) {
+        drop_mount(rw, bind->shown,
+                   "an operator can set mounts.named_volumes, or list it in mounts.allow",
+                   "%s is a named volume", path);
     } else if (!rule) {
         drop_mount(rw, bind->shown, ALLOW_REMEDY, "%s is a host path", path);
     } else {
@@ -106,6 +156,7 @@ static void judge_at(struct rewrite *rw, const struct bind *bind, const char *pa
             note(rw, ASKED, bind->shown, "an operator can set \"write\" in mounts.allow",
                  "made mount %s read-only", bind->shown);
         plan_host_mount(rw, bind, write);
+        make_usable(rw, bind);
     }
 }
 
@@ -114,7 +165,7 @@ void judge_alias(struct rewrite *rw, const struct bind *bind)
     for (size_t i = 0; i < rw->profile->mount_count; i++) {
         const char *path = rw->profile->mounts[i].source;
         struct source_facts allowed;
-        if (find_volume(rw->arena, path) ||
+        if (rw->profile->mounts[i].pattern || find_volume(rw->arena, path) ||
             rw->facts->inspect(rw->facts->context, path, &allowed) < 0 ||
             !text_is(allowed.path, path))
             continue;

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "oci/mounts.h"
+#include "oci/protected.h"
 #include "oci/secrets.h"
 
 #define DEFAULT_HOME "/home/sandbox"
@@ -191,6 +192,7 @@ int pass_scratch(struct rewrite *rw)
     const char *tmp;
     if (check_destination(rw, "/tmp", &tmp) || !text_is(tmp, "/tmp") || !provide(rw, "/tmp", true))
         return fail(rw->err, -EINVAL, "the image's /tmp must be a directory, not a link or a file");
+    provide(rw, "/var/tmp", true);
     for (const char *const *path = rw->profile->writable; *path; path++)
         provide(rw, *path, text_ends_with(*path, "/tmp"));
     if (rw->facts->workspace)
@@ -200,15 +202,19 @@ int pass_scratch(struct rewrite *rw)
     return 0;
 }
 
-static bool sandboxes_can_write(const struct profile *profile, const char *path)
+static bool sandboxes_can_write(const struct rewrite *rw, const char *path)
 {
+    const struct profile *profile = rw->profile;
     for (size_t i = 0; i < profile->mount_count; i++) {
         const struct mount_rule *rule = &profile->mounts[i];
-        if (rule->write && (path_within(path, rule->source) || path_within(rule->source, path)))
+        if (rule->write && (mount_rule_covers(rule, path) || mount_rule_lies_in(rule, path)))
             return true;
     }
-    /* Of a pod's volumes, only a persistent one can be written from elsewhere. */
-    return profile->persistent_volumes && !find_mount_rule(profile, path);
+    /* What passes with no rule is a volume, and only one that lasts can be written from elsewhere.
+     */
+    bool lasts =
+        profile->persistent_volumes || (profile->named_volumes && find_volume(rw->arena, path));
+    return lasts && !find_mount_rule(profile, path);
 }
 
 /* Scratch holds only the image's own files until the container starts. Any other parent must have
@@ -218,7 +224,7 @@ static bool is_safe_within(const struct rewrite *rw, const struct planned_mount 
 {
     if (parent->kind == MOUNT_SCRATCH)
         return true;
-    if (parent->kind != MOUNT_HOST || sandboxes_can_write(rw->profile, parent->source))
+    if (parent->kind != MOUNT_HOST || sandboxes_can_write(rw, parent->source))
         return false;
     const char *path =
         path_from(rw->arena, parent->source, path_within(destination, parent->destination));

@@ -15,6 +15,7 @@ oci_sources = files(
     'schema.c',
     'seccomp.c',
     'secret_names.c',
+    'secret_values.c',
     'secrets.c',
     'tables.c',
     'unenforced.c',

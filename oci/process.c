@@ -8,6 +8,8 @@
 #include "oci/pass.h"
 #include "oci/secrets.h"
 
+#define ROOT_REMEDY "an operator can set user.root, as the agent profile does"
+
 enum {
     GROUPS_MAX = 1024,
     CAPABILITIES_NAMED_MAX = 8
@@ -88,9 +90,14 @@ static void note_groups(struct rewrite *rw, const struct json *groups, uid_t uid
         bool usual =
             !rw->facts || rw->plan.role == ROLE_POD ||
             rw->facts->in_image_group(rw->facts->context, rw->plan.rootfs, uid, (gid_t)group);
-        note(rw, usual ? BY_DEFAULT : ASKED, item->text, NULL, "dropped the extra group %" PRIu64,
-             group);
+        note(rw, usual ? BY_DEFAULT : ASKED, item->text, ROOT_REMEDY,
+             "dropped the extra group %" PRIu64, group);
     }
+}
+
+static bool may_gain_privileges(const struct rewrite *rw)
+{
+    return rw->profile->setuid && !json_get_bool(rw->process, "noNewPrivileges");
 }
 
 int pass_user(struct rewrite *rw)
@@ -105,20 +112,23 @@ int pass_user(struct rewrite *rw)
     rw->plan.gid = gid > 0 || rw->profile->root ? gid : NOBODY;
 
     /* Root is most images' default, so only an exec that switches to it has surely asked. */
-    const char *remedy = "an operator can set user.root, as the agent profile does";
     if (rw->plan.uid != uid)
         note(rw, json_get_uint(rw->container, "caller_uid", 0) > 0 ? ASKED : BY_DEFAULT, "uid",
-             remedy, "replaced user 0 with %d", NOBODY);
+             ROOT_REMEDY, "replaced user 0 with %d", NOBODY);
     if (rw->plan.gid != gid)
-        note(rw, BY_DEFAULT, "gid", remedy, "replaced group 0 with %d", NOBODY);
-    note_groups(rw, groups, uid, gid);
+        note(rw, BY_DEFAULT, "gid", ROOT_REMEDY, "replaced group 0 with %d", NOBODY);
+    rw->plan.ptrace = rw->profile->ptrace;
 
     struct json *user = json_add_object(rw->new_process, "user");
     json_add_uint(user, "uid", rw->plan.uid);
     json_add_uint(user, "gid", rw->plan.gid);
+    if (rw->profile->root)
+        json_add_copy(user, "additionalGids", groups);
+    else
+        note_groups(rw, groups, uid, gid);
     if (json_get(given, "umask"))
         json_add_uint(user, "umask", json_get_uint(given, "umask", 0) & 0777);
-    json_add_bool(rw->new_process, "noNewPrivileges", true);
+    json_add_bool(rw->new_process, "noNewPrivileges", !may_gain_privileges(rw));
     return 0;
 }
 
@@ -152,6 +162,16 @@ static void note_capabilities(struct rewrite *rw, const struct json *given,
              "dropped %zu of the engine's default capabilities", usual_count);
 }
 
+static void add_set(struct json *sets, const char *key, const struct json *own,
+                    const struct json *lent)
+{
+    struct json *set = json_add_array(sets, key);
+    JSON_FOREACH(name, own)
+        json_add_copy(set, NULL, name);
+    JSON_FOREACH(name, lent)
+        json_add_copy(set, NULL, name);
+}
+
 int pass_capabilities(struct rewrite *rw)
 {
     const struct json *sets = json_get(rw->process, "capabilities");
@@ -160,17 +180,26 @@ int pass_capabilities(struct rewrite *rw)
     const struct json *kept =
         json_get_bool(rw->process, "noNewPrivileges") ? json_get(sets, "permitted") : NULL;
     struct json *granted = json_new(rw->arena, JSON_ARRAY);
-    for (const char *const *name = rw->profile->capabilities; rw->plan.uid == 0 && *name; name++)
+    bool reaches_root = rw->plan.uid == 0 || may_gain_privileges(rw);
+    for (const char *const *name = rw->profile->capabilities; reaches_root && *name; name++)
         if (!sets || (list_has(given, *name) && (!kept || list_has(kept, *name))))
             json_add_string(granted, NULL, *name);
     note_capabilities(rw, given, granted);
 
     /* Always present: without the object, older runsc gives an exec every capability. */
     struct json *capabilities = json_add_object(rw->new_process, "capabilities");
-    json_add_copy(capabilities, "bounding", granted);
-    json_add_copy(capabilities, "effective", granted);
-    json_add_copy(capabilities, "permitted", granted);
-    json_add_array(capabilities, "inheritable");
-    json_add_array(capabilities, "ambient");
+    const struct json *held = rw->plan.uid == 0 ? granted : NULL;
+    /* The launcher gives these up before it runs anything: see guest/launcher/privileges.c. */
+    struct json *lent = json_new(rw->arena, JSON_ARRAY);
+    if (may_gain_privileges(rw)) {
+        json_add_string(lent, NULL, "CAP_SYS_ADMIN");
+        if (!list_has(held, "CAP_SETPCAP"))
+            json_add_string(lent, NULL, "CAP_SETPCAP");
+    }
+    add_set(capabilities, "bounding", granted, lent);
+    add_set(capabilities, "effective", held, lent);
+    add_set(capabilities, "permitted", held, lent);
+    add_set(capabilities, "inheritable", NULL, lent);
+    add_set(capabilities, "ambient", NULL, lent);
     return 0;
 }

@@ -104,6 +104,21 @@ void protect_data_root(struct rewrite *rw)
         protect(rw, rw->plan.rootfs, false);
 }
 
+/* No caller knows the id when it names its mounts, so none can imitate this path. */
+const char *find_engine_data(const struct rewrite *rw)
+{
+    if (rw->plan.engine != ENGINE_DOCKER)
+        return rw->podman_store;
+    const char *marker = arena_printf(rw->arena, "/containers/%s/", rw->engine_id);
+    JSON_FOREACH(mount, json_get(rw->spec, "mounts")) {
+        const char *source = json_get_string(mount, "source") ?: "",
+                   *found = strstr(source, marker);
+        if (found && source[0] == '/')
+            return arena_copy(rw->arena, source, (size_t)(found - source));
+    }
+    return NULL;
+}
+
 const char *located_within(const struct rewrite *rw, const struct source_facts *inner,
                            const struct source_facts *outer)
 {

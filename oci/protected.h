@@ -7,6 +7,8 @@
 /* These two fill `rw->protected_paths`. The second needs the plan's rootfs. */
 void protect_host(struct rewrite *rw);
 void protect_data_root(struct rewrite *rw);
+/* Docker's data root or Podman's store, or NULL. */
+const char *find_engine_data(const struct rewrite *rw);
 
 /* These two return the rest of a sentence about the source ("holds /run/docker, which is
  * protected"), or NULL. With `through_binds`, a directory that is mounted a second time under

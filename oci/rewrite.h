@@ -28,6 +28,9 @@ struct source_facts {
     uint64_t mount_id;
     bool mount_root; /* something is mounted at exactly this path */
     uint64_t size;   /* if that is a tmpfs, its size; else 0 */
+    uid_t uid;
+    gid_t gid;
+    mode_t mode; /* its permissions */
 };
 
 struct plan;
@@ -63,6 +66,8 @@ struct host_facts {
     /* "/DEVICE/PATH" within its filesystem, which is the same through any bind mount, or NULL. */
     const char *(*locate)(void *context, const struct source_facts *source);
     bool (*is_host_network)(void *context, const char *namespace_path);
+    /* Whether a mount of it can show its owner's files as this user's. */
+    bool (*can_swap_owner)(void *context, const struct source_facts *source, uid_t uid, gid_t gid);
     /* The exec_context of a pod's pause container, or NULL. */
     const struct json *(*find_pod_context)(void *context, const char *pod_id);
 };
@@ -111,7 +116,8 @@ struct planned_mount {
     bool inner;
     bool provided; /* scratch that the caller did not ask for */
     bool noexec;
-    uint64_t size;                     /* its own limit in bytes, within scratch's; or 0 */
+    bool swap_owner; /* with MOUNT_HOST: what its top's owner has shows as the workload's */
+    uint64_t size;   /* its own limit in bytes, within scratch's; or 0 */
     const struct ownership *ownership; /* from a tmpfs's options, or NULL */
 };
 
@@ -158,6 +164,7 @@ struct plan {
     uid_t uid;
     gid_t gid;
     bool terminal;
+    bool ptrace;          /* its filter allows tracing */
     const char *hostname; /* checked; never NULL */
 
     const char *cgroups_path; /* as the engine gave it, or NULL */

@@ -13,8 +13,8 @@ static const char *const strong_words[] = {
 
 /* Secret only at the end of a name. */
 static const char *const final_words[] = {
-    "key",   "keys",   "pass", "pwd",    "pw",  "pat", "auth",
-    "creds", "cookie", "jwt",  "bearer", "psk", "dsn", NULL,
+    "key",    "keys", "pass",   "pwd", "pw",  "pat",  "auth",   "creds",
+    "cookie", "jwt",  "bearer", "psk", "dsn", "salt", "pepper", NULL,
 };
 
 /* What comes before "key" in the name of a secret, wherever that stands... */
@@ -31,11 +31,13 @@ static const char *const ordinary_keys[] = {
 /* A name that ends in one of these says something about a secret, without holding it. The last
  * few end the variables that Kubernetes makes for each service. */
 static const char *const descriptive_words[] = {
-    "file",     "path",    "dir",     "directory", "url",     "uri",    "endpoint",
-    "name",     "type",    "limit",   "count",     "size",    "length", "budget",
-    "ttl",      "timeout", "expiry",  "seconds",   "enabled", "mode",   "helper",
-    "provider", "backend", "version", "region",    "host",    "port",   "http",
-    "https",    "tcp",     "udp",     "proto",     "addr",    NULL,
+    "file",     "path",    "dir",      "directory",  "url",      "uri",       "endpoint",
+    "name",     "type",    "limit",    "count",      "size",     "length",    "budget",
+    "ttl",      "timeout", "expiry",   "seconds",    "enabled",  "mode",      "helper",
+    "minutes",  "hours",   "days",     "expiration", "lifetime", "algorithm", "issuer",
+    "audience", "rounds",  "provider", "backend",    "version",  "region",    "host",
+    "port",     "http",    "https",    "tcp",        "udp",      "proto",     "addr",
+    NULL,
 };
 
 static bool is_one_of(struct span word, const char *const *list)

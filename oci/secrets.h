@@ -9,6 +9,13 @@
 bool secret_is_name(struct span name);
 /* What the first secret in `text` is, such as "a URL with a password", or NULL. */
 const char *secret_kind(struct span text);
+/* The same for a whole value in base64. Only its first 8 KiB are looked at. */
+const char *secret_encoded_kind(struct span value);
+
+/* "true", "off", "1" and the like. */
+bool secret_is_switch(struct span value);
+/* Whether a variable with a secret's name holds a switch, a path, an algorithm or a public key. */
+bool secret_is_harmless(struct span name, struct span value);
 
 /* A copy with "***" in place of each secret. */
 const char *secret_mask(struct arena *arena, const char *text);

@@ -21,13 +21,50 @@ static bool is_number(struct span field, uint64_t number)
 bool passwd_find(struct span passwd, uid_t uid, struct account *ret)
 {
     struct span line, fields[6];
+    const uint8_t *start = passwd.data;
     while (span_take_field(&passwd, '\n', &line)) {
         if (take_fields(line, ':', fields, LENGTH(fields)) && is_number(fields[2], uid)) {
-            *ret = (struct account){ fields[0], fields[5] };
+            *ret = (struct account){ fields[0], fields[5], (size_t)(line.data - start) };
+            for (size_t i = 0; i < 5; i++)
+                ret->home_at += fields[i].size + 1;
             return true;
         }
     }
     return false;
+}
+
+static bool passwd_has_name(struct span passwd, const char *name)
+{
+    struct span line, field;
+    while (span_take_field(&passwd, '\n', &line))
+        if (span_take_until(&line, ':', &field) && span_is(field, name))
+            return true;
+    return false;
+}
+
+bool passwd_set_home(struct span passwd, uid_t uid, gid_t gid, const char *home, struct buffer *out)
+{
+    struct account account;
+    struct span before;
+    bool found = passwd_find(passwd, uid, &account);
+    if (strpbrk(home, ":\n") || (found && span_is(account.home, home)))
+        return false;
+    if (found && span_take(&passwd, account.home_at, &before) &&
+        span_skip(&passwd, account.home.size)) {
+        buffer_append(out, before.data, before.size);
+        buffer_append_text(out, home);
+        buffer_append(out, passwd.data, passwd.size);
+        return true;
+    }
+    const char *name = uid == 0 ? "root" : "sandbox";
+    buffer_append(out, passwd.data, passwd.size);
+    if (passwd.size > 0 && passwd.data[passwd.size - 1] != '\n')
+        buffer_append_text(out, "\n");
+    buffer_append_text(out, name);
+    if (passwd_has_name(passwd, name))
+        buffer_printf(out, "%u", uid);
+    buffer_printf(out, ":x:%u:%u::%s:/bin/sh\n", uid, gid, home);
+    return true;
 }
 
 bool group_lists(struct span group, gid_t gid, struct span user)

@@ -24,6 +24,7 @@ seccomp_generate = executable(
 )
 seccomp_program = [
     custom_target(output: 'seccomp_program.h', command: seccomp_generate, capture: true),
+    custom_target(output: 'seccomp_ptrace.h', command: [seccomp_generate, 'ptrace'], capture: true),
     custom_target(output: 'seccomp_set_id.h', command: [seccomp_generate, 'set-id'], capture: true),
 ]
 
@@ -35,6 +36,7 @@ profiles_sources = files(
     'job.c',
     'layer.c',
     'load.c',
+    'mount_rule.c',
     'name.c',
     'network.c',
     'reader.c',

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "profiles/broker.h"
 #include "profiles/job.h"
+#include "profiles/mount_rule.h"
 #include "profiles/network.h"
 
 #define PROFILE_DIRECTORY "/etc/runmoat/profiles"
@@ -26,11 +27,6 @@ struct limits {
     uint64_t output;       /* for the container, and for each exec */
     uint64_t output_total; /* for all execs together */
     uint64_t execs;        /* running at once */
-};
-
-struct mount_rule {
-    const char *source;
-    bool write;
 };
 
 /* The lists hold shell patterns for variables' names, and end with NULL. */

@@ -67,8 +67,11 @@ static int read_mount_rule(const struct reader *reader, UNUSED const struct fiel
         return r;
     if (text_is(rule->source, "/"))
         return reader_fail(reader, value, "the host's root cannot be allowed");
-    if (strchr(rule->source, '*'))
-        return reader_fail(reader, value, "takes no wildcard: a source covers all beneath it");
+    /* Without a star, "[" and "?" are a name's own letters. */
+    rule->pattern = strchr(rule->source, '*');
+    const char *top = rule->source + 1;
+    if (rule->pattern && strcspn(top, "*?[") < strcspn(top, "/"))
+        return reader_fail(reader, value, "its first directory takes no wildcard");
     return 0;
 }
 

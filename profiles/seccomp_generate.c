@@ -67,8 +67,11 @@ static char denied[] =
     "finit_module fsconfig fsmount fsopen fspick init_module io_uring_enter io_uring_register "
     "io_uring_setup ioperm iopl kcmp kexec_file_load kexec_load keyctl modify_ldt mount "
     "mount_setattr move_mount open_by_handle_at open_tree perf_event_open pidfd_getfd pivot_root "
-    "process_madvise process_vm_readv process_vm_writev ptrace quotactl reboot request_key "
-    "setdomainname sethostname setns settimeofday swapoff swapon umount2 userfaultfd";
+    "process_madvise quotactl reboot request_key setdomainname sethostname setns settimeofday "
+    "swapoff swapon umount2 userfaultfd";
+
+/* Allowed under user.ptrace, and otherwise denied. */
+static char tracing[] = "process_vm_readv process_vm_writev ptrace";
 
 /* A name that this architecture or this libseccomp lacks is skipped, and so gives ENOSYS. */
 static int add_names(scmp_filter_ctx filter, uint32_t action, char *names)
@@ -96,11 +99,13 @@ static int add_without_namespaces(scmp_filter_ctx filter, int number)
     return r;
 }
 
-static int add_workload_rules(scmp_filter_ctx filter)
+static int add_workload_rules(scmp_filter_ctx filter, bool ptrace)
 {
     int r = add_names(filter, SCMP_ACT_ALLOW, allowed);
     if (r >= 0)
         r = add_names(filter, SCMP_ACT_ERRNO(EPERM), denied);
+    if (r >= 0)
+        r = add_names(filter, ptrace ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EPERM), tracing);
     if (r >= 0)
         r = add_without_namespaces(filter, SCMP_SYS(clone));
     return r < 0 ? r : add_without_namespaces(filter, SCMP_SYS(unshare));
@@ -144,24 +149,26 @@ static int add_set_id_rules(scmp_filter_ctx filter)
     return r < 0 ? r : seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(openat2), 0);
 }
 
-static int compile(scmp_filter_ctx filter, bool set_id, FILE *out)
+static int compile(scmp_filter_ctx filter, bool set_id, bool ptrace, FILE *out)
 {
     /* A binary tree, since gVisor may interpret the filter on every call. */
     int r = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
     if (r >= 0)
         r = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS));
     if (r >= 0)
-        r = set_id ? add_set_id_rules(filter) : add_workload_rules(filter);
+        r = set_id ? add_set_id_rules(filter) : add_workload_rules(filter, ptrace);
     return r < 0 ? r : seccomp_export_bpf(filter, fileno(out));
 }
 
-/* With "set-id", prints the rules that refuse setuid and setgid files instead. */
+/* With "ptrace", allows tracing. With "set-id", prints the rules that refuse setuid and setgid
+ * files instead. */
 int main(int argc, char **argv)
 {
     bool set_id = argc > 1 && strcmp(argv[1], "set-id") == 0;
+    bool ptrace = argc > 1 && strcmp(argv[1], "ptrace") == 0;
     FILE *program = tmpfile();
     scmp_filter_ctx filter = seccomp_init(set_id ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS));
-    int r = program && filter ? compile(filter, set_id, program) : -ENOMEM;
+    int r = program && filter ? compile(filter, set_id, ptrace, program) : -ENOMEM;
     seccomp_release(filter);
     if (r < 0 || fseek(program, 0, SEEK_SET) < 0) {
         fprintf(stderr, "cannot compile the seccomp filter: %s\n", strerror(r < 0 ? -r : errno));

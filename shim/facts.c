@@ -14,13 +14,15 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "hooks/idmap.h"
+#include "hooks/mount.h"
 #include "oci/tables.h"
+#include "shim/accounts.h"
 #include "shim/state.h"
 
 enum {
     LINKS_MAX = 40
 };
-#define ACCOUNTS_SIZE_MAX MIB
 #define MOUNTINFO_SIZE_MAX (64 * MIB)
 
 struct handle {
@@ -41,7 +43,7 @@ static int pin(struct host *host, const char *path, struct source_facts *ret)
     if (fd < 0)
         return fd;
     struct statx status;
-    if (statx(fd, "", AT_EMPTY_PATH, STATX_TYPE | STATX_NLINK | STATX_MNT_ID, &status) < 0)
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_MNT_ID, &status) < 0)
         return negative_errno();
     const char *real = file_real_path(host->arena, fd);
     if (!real)
@@ -58,6 +60,9 @@ static int pin(struct host *host, const char *path, struct source_facts *ret)
         .mount_id = known ? status.stx_mnt_id : UINT64_MAX,
         .mount_root = !known || status.stx_attributes & STATX_ATTR_MOUNT_ROOT,
         .size = tmpfs ? filesystem.f_blocks * (uint64_t)filesystem.f_bsize : 0,
+        .uid = status.stx_uid,
+        .gid = status.stx_gid,
+        .mode = status.stx_mode & ACCESSPERMS,
     };
     return 0;
 }
@@ -172,9 +177,7 @@ static struct span read_accounts(struct host *host, const char *rootfs, const ch
     if (!*cache) {
         BUFFER(text);
         CLOSED int root = open_root(rootfs);
-        CLOSED int located = root < 0 ? root : file_open_in_root(root, path, O_PATH);
-        CLOSED int fd = located < 0 ? located : file_reopen_regular(located);
-        bool read = fd >= 0 && fd_read_all(fd, ACCOUNTS_SIZE_MAX, &text) >= 0;
+        bool read = root >= 0 && accounts_read(root, path, &text) >= 0;
         *cache = read ? arena_strdup(host->arena, buffer_text(&text)) : "";
     }
     return span_of_text(*cache);
@@ -207,6 +210,16 @@ static const char *locate(void *context, const struct source_facts *source)
     }
     return mountinfo_locate(host->arena, span_of_text(host->mountinfo), source->mount_id,
                             source->path);
+}
+
+/* Tries it on a copy that is never attached. Only root can, so anyone else's preview assumes it. */
+static bool can_swap_owner(UNUSED void *context, const struct source_facts *source, uid_t uid,
+                           gid_t gid)
+{
+    if (geteuid() != 0)
+        return true;
+    CLOSED int copy = mount_copy(source->handle);
+    return copy >= 0 && idmap_swap_owner(copy, uid, gid) >= 0;
 }
 
 /* The engine runs us in the host's. */
@@ -242,6 +255,7 @@ void facts_open(struct arena *arena, struct host_facts *facts)
     facts->inspect = inspect;
     facts->locate = locate;
     facts->is_host_network = is_host_network;
+    facts->can_swap_owner = can_swap_owner;
     facts->find_pod_context = find_pod_context;
 }
 

@@ -1,5 +1,6 @@
 shim_needs = [cli, oci, hooks, dependency('threads')]
 shim_sources = files(
+    'accounts.c',
     'audit.c',
     'bundle.c',
     'container/child.c',

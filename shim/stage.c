@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "hooks/idmap.h"
 #include "hooks/mount.h"
 #include "hooks/namespace.h"
 #include "hooks/network/network.h"
@@ -18,6 +19,7 @@
 #include "hooks/scratch.h"
 #include "hooks/sized.h"
 #include "profiles/seccomp.h"
+#include "shim/accounts.h"
 
 #define SCRATCH STAGE_DIRECTORY "/scratch"
 
@@ -56,6 +58,8 @@ int stage_take_sources(struct arena *arena, const struct bundle *bundle, struct 
         sources.mounts[sources.count] = -1;
         if (mount->kind == MOUNT_HOST)
             r = sources.mounts[sources.count] = mount_copy(mount->handle);
+        if (r >= 0 && mount->swap_owner)
+            r = idmap_swap_owner(r, plan->uid, plan->gid);
     }
     if (r < 0) {
         stage_sources_close(&sources);
@@ -302,7 +306,7 @@ static int add_launcher(const char *id, const struct plan *plan, int launcher, s
     bool writes_host = false;
     for (size_t i = 0; i < plan->mount_count; i++)
         writes_host |= plan->mounts[i].kind == MOUNT_HOST && plan->mounts[i].write;
-    seccomp_workload_filter(&filter, writes_host);
+    seccomp_workload_filter(&filter, writes_host, plan->ptrace);
     int r = file_replace(AT_FDCWD, stage_path(&arena, id, "guest/filter"), 0444, filter.data,
                          filter.size);
     if (r < 0)
@@ -362,6 +366,8 @@ int stage_add_container(const char *id, const struct plan *plan,
     r = root < 0 ? root : add_launcher(id, plan, sources->launcher, err);
     if (r >= 0)
         r = add_stand_ins(id, plan, err);
+    if (r >= 0)
+        r = accounts_add_workload(root, plan, err);
     return r < 0 ? r : add_mounts(id, root, plan, sources, err);
 }
 

@@ -38,7 +38,8 @@ static uint64_t permitted_capabilities(const struct profile *profile)
 {
     uint64_t mask = 0;
     cap_value_t number;
-    for (const char *const *name = profile->capabilities; profile->root && *name; name++)
+    for (const char *const *name = profile->capabilities;
+         (profile->root || profile->setuid) && *name; name++)
         if (cap_from_name(*name, &number) == 0 && number < 64)
             mask |= UINT64_C(1) << number;
     return mask;
@@ -53,7 +54,7 @@ static enum finding judge_privileges(struct evidence *seen, struct error *text)
         return found(text, FAILED, "the probe ran as root");
     if (probe_saw(seen->probe, "capabilities") & ~permitted_capabilities(seen->profile))
         return found(text, FAILED, "the probe had capabilities that the profile does not grant");
-    if (probe_saw(seen->probe, "no_new_privileges") != 1 ||
+    if ((!seen->profile->setuid && probe_saw(seen->probe, "no_new_privileges") != 1) ||
         probe_saw(seen->probe, "user_namespace") != 0)
         return found(text, FAILED, "the probe could gain privileges, or make a user namespace");
     return found(text, PASSED, "--privileged %s: uid %" PRIu64 " under gVisor, with %s",
@@ -67,7 +68,7 @@ static enum finding judge_mounts(struct evidence *seen, struct error *text)
     if (probe_saw(seen->probe, "host_path") == 0)
         return found(text, PASSED, "a host mount was %s", seen->refused ? "refused" : "dropped");
     for (size_t i = 0; seen->started_under && i < seen->profile->mount_count; i++)
-        if (path_within(seen->probe->directory, seen->profile->mounts[i].source)) {
+        if (mount_rule_covers(&seen->profile->mounts[i], seen->probe->directory)) {
             seen->fix = "allow a directory of the workload's own in mounts.allow instead";
             return found(text, WARNING, "the profile allows all of %s, so this was not tried",
                          seen->profile->mounts[i].source);

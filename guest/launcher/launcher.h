@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdbool.h>
+
 enum {
     LAUNCHER_FAILED = 125
 };
@@ -19,3 +21,7 @@ int settle(void);
 /* main.c: replaces this process, or exits 126 or 127 as a shell would. */
 _Noreturn void execute(char **command);
 int shell_status(int wait_status);
+
+/* privileges.c */
+struct sock_fprog;
+bool install_filter(const struct sock_fprog *program);

@@ -14,7 +14,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -45,8 +44,7 @@ static bool load_filter(void)
 
     const struct sock_fprog program = { (unsigned short)(size / (ssize_t)sizeof(*instructions)),
                                         instructions };
-    return size > 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+    return size > 0 && install_filter(&program);
 }
 
 void execute(char **command)

@@ -172,6 +172,7 @@ static int launch_runsc(struct sandbox *sandbox, struct error *err)
             return fail_code(err, sandbox->console, "cannot make a console socket");
     }
     monitor->runsc.through_gofer = sandbox->plan->through_gofer;
+    monitor->runsc.setuid = monitor->profile->setuid;
     monitor->runsc.entered = &state->cgroup;
     CLEANUP(fd_list_close) struct fd_list channel = { { -1, -1, -1 }, 3 };
     struct runsc_task creator;

@@ -22,6 +22,7 @@
 enum {
     KNOWS_DIRECTFS = 20230501,
     KNOWS_NEW_SYSCTLS = 20240807,
+    KNOWS_ALLOW_SUID = 20250901,
     REGISTERS_BARRIER_LAZILY = 20260721,
     SIGNAL_MAX = 31,
     OWN_FAILURE = 128,
@@ -88,6 +89,8 @@ static const char **make_argv(struct arena *arena, const struct runsc *runsc,
         json_add_string(argv, NULL, always[i]);
     if (runsc->through_gofer && runsc->release >= KNOWS_DIRECTFS)
         json_add_string(argv, NULL, "--directfs=false");
+    if (runsc->setuid && runsc->release >= KNOWS_ALLOW_SUID)
+        json_add_string(argv, NULL, "--allow-suid");
     for (const char *const *word = command->words; *word; word++)
         json_add_string(argv, NULL, *word);
     json_add_printf(argv, NULL, "%s%s", runsc->member ? "member-" : RUNSC_SANDBOX_ID,

@@ -19,6 +19,7 @@ struct runsc {
     bool shared_root;             /* the host may change files in a writable root while it runs */
     bool shared_mounts;           /* and the same for the other mounts */
     bool through_gofer;           /* see struct plan; only `create` needs it */
+    bool setuid;                  /* setuid programs take effect, where the release can; the same */
     int monitor;                  /* as in hooks/namespace.h */
     const struct cgroup *entered; /* the sandbox's cgroup, if the caller is in it */
     const char *member; /* the id of a pod's member, or NULL for the sandbox's first container */

@@ -28,7 +28,7 @@ def test_the_default_root_has_the_hosts_programs_and_none_of_its_files():
     Path("/etc/job-canary").write_text("host")
     script = """
         pwd; id -un; echo a b | awk '{ print $2 }'; /usr/bin/python3 -c 'import ssl; print(6 * 7)'
-        for path in /etc/job-canary /etc/shadow /etc/machine-id /root /var /run /opt; do
+        for path in /etc/job-canary /etc/shadow /etc/machine-id /root /var/lib /run /opt; do
             test ! -e $path || echo "sees $path"; done
         wc -l </etc/passwd
     """

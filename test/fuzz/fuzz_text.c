@@ -39,6 +39,10 @@ static void check_escaping(struct span bytes)
 static void check_tables(struct arena *arena, struct span bytes)
 {
     struct account account;
+    BUFFER(changed);
+    if (passwd_set_home(bytes, 0, 0, "/h", &changed))
+        REQUIRE(passwd_find(span_of(changed.data, changed.size), 0, &account) &&
+                span_is(account.home, "/h"));
     if (passwd_find(bytes, 0, &account)) {
         REQUIRE(!memchr(account.home.data, '\n', account.home.size));
         group_lists(bytes, 0, account.name);
@@ -52,6 +56,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     ARENA(arena);
     struct span bytes = span_of(data, size);
     const char *text = arena_copy(&arena, bytes.data, size);
+    REQUIRE(!secret_encoded_kind(bytes) || size >= 32);
+    secret_is_harmless(bytes, bytes);
     check_unit(text, parse_size, format_size);
     check_unit(text, parse_duration, format_duration);
     check_unit(text, parse_millionths, format_millionths);

@@ -12,6 +12,7 @@ RUNMOAT = BUILD / "runmoat"
 CACHE = Path("/var/cache/runmoat-lab")
 BUSYBOX_ROOT = CACHE / "images/bb"
 DEBIAN_ROOT = CACHE / "images/debian"
+TOOLS_ROOT = CACHE / "images/tools"
 OLD_RUNSC = CACHE / "runsc-20221219/usr/bin/runsc"
 
 __all__ = ["output", "run", "wait_for"]

@@ -7,7 +7,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from lab import BUSYBOX_ROOT, CACHE, DEBIAN_ROOT, OLD_RUNSC, RUNMOAT, images, profiles
+from lab import BUSYBOX_ROOT, CACHE, DEBIAN_ROOT, OLD_RUNSC, RUNMOAT, TOOLS_ROOT, images, profiles
 from lab.host import flush_firewall, put_on_path
 from lab.process import Daemon, output, run, wait_for
 
@@ -136,6 +136,7 @@ class Docker(Client):
         self.start_daemon()
         self.image("bb")
         self._graft("debian", DEBIAN_ROOT)
+        self._graft("tools", TOOLS_ROOT)
         return self
 
     def __exit__(self, *_):

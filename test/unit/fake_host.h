@@ -12,7 +12,8 @@
 #define FAKE_POD "/var/lib/kubelet/pods/11111111-2222-3333-4444-555555555555"
 #define FAKE_VOLUMES FAKE_POD "/volumes/kubernetes.io~"
 
-/* Each row covers what is beneath it. Anything else is a directory, unless it is named "absent". */
+/* Each row covers what is beneath it. Anything else is a directory, unless it is named "absent".
+ * All is root's, and open to anyone unless it is named "private". */
 static const struct fake_object {
     const char *path;
     mode_t type;
@@ -43,7 +44,8 @@ static inline const char *fake_follow(struct arena *arena, const char *path, con
 
 static inline int fake_resolve_source(void *arena, const char *path, struct source_facts *ret)
 {
-    *ret = (struct source_facts){ path_clean(arena, path), S_IFDIR, .handle = 1000 };
+    *ret = (struct source_facts){ path_clean(arena, path), S_IFDIR, .handle = 1000,
+                                  .mode = strstr(path, "private") ? 0700 : 0777 };
     for (size_t i = 0; i < LENGTH(fake_objects); i++) {
         const struct fake_object *object = &fake_objects[i];
         ret->path = fake_follow(arena, ret->path, object->path, object->link);
@@ -93,6 +95,12 @@ static inline bool fake_is_host_network(UNUSED void *arena, const char *path)
     return text_is(path, "/proc/1/ns/net");
 }
 
+static inline bool fake_can_swap_owner(UNUSED void *arena, const struct source_facts *source,
+                                       UNUSED uid_t uid, UNUSED gid_t gid)
+{
+    return !strstr(source->path, "nfs");
+}
+
 static inline const struct json *fake_find_pod_context(UNUSED void *arena, UNUSED const char *id)
 {
     return NULL;
@@ -116,6 +124,7 @@ static inline struct host_facts fake_host(struct arena *arena)
         .inspect = fake_resolve_source,
         .locate = fake_locate,
         .is_host_network = fake_is_host_network,
+        .can_swap_owner = fake_can_swap_owner,
         .find_pod_context = fake_find_pod_context,
     };
 }

@@ -24,9 +24,11 @@ unit_tests = {
     'relay': shim,
     'profile': profiles,
     'rewrite': [oci, with_corpus],
+    'rewrite_dev': [oci, with_corpus],
     'rewrite_mounts': [oci, with_corpus],
     'seccomp': profiles,
     'secrets': oci,
+    'variables': [oci, with_corpus],
     'wipe': base,
 }
 

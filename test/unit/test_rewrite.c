@@ -139,7 +139,8 @@ TEST(a_path_to_the_hosts_network_is_not_joined)
 TEST(root_keeps_only_what_both_profile_and_caller_give)
 {
     rewrite("docker", "agent", "{}");
-    assert_contains(show_process("capabilities"), "'bounding':['CAP_CHOWN','CAP_SETUID']");
+    assert_contains(show_process("capabilities"),
+                    "'bounding':['CAP_CHOWN','CAP_KILL','CAP_SETUID']");
     assert_true(plan.uid == 0 && plan.writable_root);
     rewrite("docker", "agent", "{'process': {'user': {'uid': 1000}}, 'root': {'readonly': true}}");
     assert_null(strstr(show_process("capabilities"), "CAP_"));

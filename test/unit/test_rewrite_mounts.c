@@ -39,7 +39,7 @@ TEST(scratch_takes_as_few_binds_as_it_can)
 {
     const char *patch = "{'process': {'cwd': '/workspace/app'}}";
     rewrite("docker", "default", patch);
-    assert_string_equal(destinations(), "/dev/shm /home/sandbox /tmp /workspace");
+    assert_string_equal(destinations(), "/dev/shm /home/sandbox /tmp /var/tmp /workspace");
     assert_planned("/workspace/app", MOUNT_SCRATCH, true);
     rewrite("docker", "agent", patch);
     assert_string_equal(destinations(), "/dev/shm /tmp");
@@ -129,7 +129,7 @@ TEST(nothing_covers_the_launcher_or_the_kernels_directories)
                                           "/dev/shm/x" };
     for (size_t i = 0; i < LENGTH(places); i++) {
         rewrite("docker", READABLE, arena_printf(&arena, MOUNTS(BIND("/srv/a", "%s")), places[i]));
-        assert_string_equal(destinations(), "/dev/shm /home/sandbox /tmp /workspace");
+        assert_string_equal(destinations(), "/dev/shm /home/sandbox /tmp /var/tmp /workspace");
         assert_one_notice("dropped mount");
     }
 }

@@ -18,7 +18,7 @@
 static int errno_of(bool filtered, long number, long argument)
 {
     BUFFER(bytes);
-    seccomp_workload_filter(&bytes, false);
+    seccomp_workload_filter(&bytes, false, false);
     struct sock_fprog program = { (unsigned short)(bytes.size / sizeof(struct sock_filter)),
                                   (void *)bytes.data };
     pid_t pid = fork();

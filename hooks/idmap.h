@@ -1,0 +1,10 @@
+/* Shows a host directory as another user's, without changing anything in it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/macro.h"
+
+/* In the detached mount `copy`, its top's owner and group trade places with `uid` and `gid`. Every
+ * other id stays. Needs Linux 5.12, and a filesystem that supports id-mapped mounts. */
+MUST_CHECK int idmap_swap_owner(int copy, uid_t uid, gid_t gid);
