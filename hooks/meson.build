@@ -1,5 +1,6 @@
 hooks_sources = files(
     'ballast.c',
+    'cgroup/alarm.c',
     'cgroup/cgroup.c',
     'cgroup/files.c',
     'cgroup/name.c',
@@ -23,7 +24,7 @@ hooks_sources = files(
     'scratch.c',
     'sized.c',
 )
-hooks_needs = [profiles, libmnl, libsystemd]
+hooks_needs = [profiles, libmnl, libsystemd, dependency('threads')]
 hooks = declare_dependency(
     link_with: static_library('hooks', hooks_sources, dependencies: hooks_needs),
     dependencies: hooks_needs,

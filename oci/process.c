@@ -28,6 +28,16 @@ static bool has_engine_init(const struct rewrite *rw, const char *const *args)
     return false;
 }
 
+/* Orphans count against the process limit until they are reaped. A pod's first container, an agent
+ * and an image's own init do that themselves, and some inits run only as pid 1. */
+static bool needs_init(const struct rewrite *rw, const char *program)
+{
+    static const char *const inits[] = { "catatonit", "dumb-init", "init",        "s6-svscan",
+                                         "systemd",   "tini",      "tini-static", NULL };
+    return !rw->container && rw->plan.role != ROLE_POD && !text_is(program, GUEST_LAUNCHER) &&
+           !text_in(path_name(program), inits);
+}
+
 static void add_terminal(struct rewrite *rw)
 {
     rw->plan.terminal = json_get_bool(rw->process, "terminal");
@@ -66,10 +76,11 @@ int pass_command(struct rewrite *rw)
     add_umask(rw, args);
     if (has_engine_init(rw, command)) {
         note(rw, BY_DEFAULT, command[0], NULL, "replaced %s with runmoat's own init", command[0]);
-        json_add_string(args, NULL, "--init");
         rw->init_mount = command[0];
         command += 2;
     }
+    if (rw->init_mount || needs_init(rw, command[0]))
+        json_add_string(args, NULL, "--init");
     json_add_string(args, NULL, "--");
     for (size_t i = 0; command[i]; i++)
         json_add_string(args, NULL, command[i]);

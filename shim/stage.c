@@ -21,7 +21,7 @@
 #include "profiles/seccomp.h"
 #include "shim/accounts.h"
 
-#define SCRATCH STAGE_DIRECTORY "/scratch"
+#define SCRATCH STAGE_SCRATCH
 
 const char *stage_path(struct arena *arena, const char *id, const char *name)
 {

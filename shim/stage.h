@@ -11,7 +11,8 @@
 #include "shim/bundle.h"
 
 #define STAGE_INNER_NETWORK STAGE_DIRECTORY "/network"
-#define STAGE_SHARED STAGE_DIRECTORY "/scratch/shared"
+#define STAGE_SCRATCH STAGE_DIRECTORY "/scratch"
+#define STAGE_SHARED STAGE_SCRATCH "/shared"
 
 /* Detached copies of the host objects that a plan names. They must be made in the host's mount
  * namespace, and are then carried into the sandbox's. */

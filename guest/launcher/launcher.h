@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 enum {
     LAUNCHER_FAILED = 125
@@ -13,10 +14,17 @@ enum {
 /* agent.c. `launcher` is this program's path. */
 int run_agent(const char *launcher);
 
+/* init.c */
+int run_init(char **command);
+
 /* processes.c: kills the process `leader`, its session and its descendants. */
 int end_session(int leader);
 /* Returns once every other process is waiting for something, or after two seconds. */
 int settle(void);
+/* See channel/guest.h. */
+int run_killer(void);
+/* The start of /proc/PID/NAME, as a string. */
+bool read_process_file(long pid, const char *name, char *text, size_t size);
 
 /* main.c: replaces this process, or exits 126 or 127 as a shell would. */
 _Noreturn void execute(char **command);

@@ -4,6 +4,7 @@
  *     launcher [--init] -- COMMAND...   loads the seccomp filter and runs COMMAND
  *     launcher --end PID                ends an exec
  *     launcher --settle                 waits until a new container can take a signal
+ *     launcher --killer                 kills the largest process whenever it is asked to
  *     launcher --agent                  runs the commands of a job or a session
  *     launcher --rehearse               stands in for such a command, and does nothing
  *
@@ -14,7 +15,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,42 +61,6 @@ int shell_status(int wait_status)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-static int attend(pid_t child, const sigset_t *signals)
-{
-    for (;;) {
-        int number = sigwaitinfo(signals, NULL), status;
-        if (number > 0 && number != SIGCHLD)
-            kill(child, number);
-        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
-            if (ended == child)
-                return shell_status(status);
-    }
-}
-
-/* What the engine's --init would have done, without mounting a host program to do it: passes
- * signals on, reaps orphans, and returns the command's status. */
-static int supervise(char **command)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &before);
-
-    /* A new address space costs gVisor a host process, and fork would make one only to drop it. */
-    pid_t child = vfork(); // NOLINT(*vfork)
-    if (child < 0) {
-        perror("runmoat: cannot start the command");
-        return LAUNCHER_FAILED;
-    }
-    if (child == 0) {
-        /* A group of its own, in the foreground, so that Ctrl-C reaches it once. */
-        setpgid(0, 0); // NOLINT(*Vfork)
-        tcsetpgrp(STDIN_FILENO, getpid());
-        sigprocmask(SIG_SETMASK, &before, NULL);
-        execute(command);
-    }
-    return attend(child, &all);
-}
-
 int main(int argc, char **argv)
 {
     if (!load_filter()) {
@@ -121,11 +85,13 @@ int main(int argc, char **argv)
     if (argc > 2 && strcmp(argv[1], "--") == 0)
         execute(argv + 2);
     if (argc > 3 && strcmp(argv[1], "--init") == 0 && strcmp(argv[2], "--") == 0)
-        return supervise(argv + 3);
+        return run_init(argv + 3);
     if (argc == 3 && strcmp(argv[1], "--end") == 0)
         return end_session((int)strtol(argv[2], NULL, 10));
     if (argc == 2 && strcmp(argv[1], "--settle") == 0)
         return settle();
+    if (argc == 2 && strcmp(argv[1], "--killer") == 0)
+        return run_killer();
     fputs("runmoat: the launcher was given no command\n", stderr);
     return LAUNCHER_FAILED;
 }

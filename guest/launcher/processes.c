@@ -8,13 +8,18 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "channel/guest.h"
 #include "guest/launcher/launcher.h"
 
 enum {
     PID_LIMIT = (1 << 16) + 1, /* gVisor's */
     ROUNDS_MAX = 1000,
     SETTLE_ROUNDS = 200,
-    SETTLE_USEC = 10000
+    SETTLE_USEC = 10000,
+    /* Processes that hold less than this together are not what has filled the memory. */
+    WORTH_KILLING = 32 * 1024 * 1024,
+    DEATH_ROUNDS = 1000,
+    DEATH_USEC = 2000
 };
 
 static bool doomed[PID_LIMIT];
@@ -24,31 +29,48 @@ static bool is_doomed(long pid)
     return pid > 1 && pid < PID_LIMIT && doomed[pid];
 }
 
+/* The numbers that follow the state in /proc/PID/stat. */
+enum field {
+    FIELD_PARENT,
+    FIELD_GROUP,
+    FIELD_SESSION,
+    FIELD_PAGES = 20,
+    FIELD_COUNT
+};
+
 struct process {
     long pid;
     char state;
-    long relatives[3]; /* its parent, group and session */
+    char name[16];
+    long fields[FIELD_COUNT];
 };
 
-/* From "PID (NAME) STATE PARENT GROUP SESSION", where the name may hold anything. */
-static bool read_process(long pid, struct process *ret)
+bool read_process_file(long pid, const char *name, char *text, size_t size)
 {
-    char text[256];
-    snprintf(text, sizeof(text), "/proc/%ld/stat", pid);
+    snprintf(text, size, "/proc/%ld/%s", pid, name);
     int fd = open(text, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return false;
-    ssize_t size = read(fd, text, sizeof(text) - 1);
+    ssize_t length = read(fd, text, size - 1);
     close(fd);
-    text[size > 0 ? size : 0] = '\0';
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
 
-    char *rest = strrchr(text, ')');
-    if (!rest || strlen(rest) < 4)
+/* From "PID (NAME) STATE NUMBER...", where the name may hold anything. */
+static bool read_process(long pid, struct process *ret)
+{
+    char text[512];
+    if (!read_process_file(pid, "stat", text, sizeof(text)))
+        return false;
+    char *name = strchr(text, '('), *rest = strrchr(text, ')');
+    if (!name || !rest || strlen(rest) < 4)
         return false;
     *ret = (struct process){ pid, rest[2] };
+    snprintf(ret->name, sizeof(ret->name), "%.*s", (int)(rest - name - 1), name + 1);
     rest += 4;
-    for (int field = 0; field < 3; field++)
-        ret->relatives[field] = strtol(rest, &rest, 10);
+    for (int field = 0; field < FIELD_COUNT; field++)
+        ret->fields[field] = strtol(rest, &rest, 10);
     return true;
 }
 
@@ -73,8 +95,8 @@ static bool for_each_process(bool (*look)(const struct process *process))
 /* Stops before it kills, so that none forks ahead of the search or is orphaned out of its sight. */
 static bool stop_if_related(const struct process *process)
 {
-    for (int field = 0; field < 3 && process->pid > 1; field++) {
-        if (is_doomed(process->relatives[field])) {
+    for (int field = FIELD_PARENT; field <= FIELD_SESSION && process->pid > 1; field++) {
+        if (is_doomed(process->fields[field])) {
             kill((pid_t)process->pid, SIGSTOP);
             return doomed[process->pid] = true;
         }
@@ -112,5 +134,64 @@ int end_session(int leader)
     for (pid_t pid = 2; pid < PID_LIMIT; pid++)
         if (doomed[pid])
             kill(pid, SIGKILL);
+    return 0;
+}
+
+static struct process largest;
+static long total_pages;
+
+/* An init or an agent is small, and everything would end with it. */
+static bool weigh(const struct process *process)
+{
+    if (strcmp(process->name, "launcher") == 0)
+        return false;
+    total_pages += process->fields[FIELD_PAGES];
+    if (process->fields[FIELD_PAGES] > largest.fields[FIELD_PAGES])
+        largest = *process;
+    return true;
+}
+
+static long oldest_session(struct process process)
+{
+    for (int round = 0; round < ROUNDS_MAX && process.fields[FIELD_PARENT] > 1; round++)
+        if (!read_process(process.fields[FIELD_PARENT], &process))
+            break;
+    return process.fields[FIELD_SESSION];
+}
+
+static bool tell(const struct kill_report *report)
+{
+    return write(STDOUT_FILENO, report, sizeof(*report)) == sizeof(*report);
+}
+
+static void kill_largest(void)
+{
+    largest = (struct process){ 0 };
+    total_pages = 0;
+    for_each_process(weigh);
+    if (total_pages < WORTH_KILLING / getpagesize())
+        return;
+    struct kill_report report = {
+        (uint64_t)largest.fields[FIELD_PAGES] * (uint64_t)getpagesize(),
+        (int32_t)largest.pid,
+        { (int32_t)largest.fields[FIELD_SESSION], (int32_t)oldest_session(largest) },
+    };
+    memcpy(report.name, largest.name, sizeof(largest.name));
+    /* First, so that the host knows the cause when it sees the death. */
+    tell(&report);
+    kill(report.pid, SIGKILL);
+    for (int round = 0;
+         round < DEATH_ROUNDS && read_process(report.pid, &largest) && largest.state != 'Z';
+         round++)
+        usleep(DEATH_USEC);
+}
+
+int run_killer(void)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    for (char request; tell(&(struct kill_report){ 0 }) && read(STDIN_FILENO, &request, 1) == 1;)
+        kill_largest();
     return 0;
 }

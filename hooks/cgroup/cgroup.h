@@ -17,6 +17,7 @@ struct cgroup {
 struct cgroup_limits {
     uint64_t cpus; /* millionths */
     uint64_t memory;
+    uint64_t headroom; /* how far above `memory` the hard limit is */
     uint64_t tasks;
     uint64_t shares;    /* as on v1; 0 leaves them */
     const char *cpuset; /* NULL leaves it */
@@ -47,6 +48,8 @@ MUST_CHECK int cgroup_update(const struct cgroup *cgroup, const struct cgroup_li
                              struct error *err);
 /* Changes only the CPU limit, and does not tell systemd. */
 MUST_CHECK int cgroup_set_cpus(const struct cgroup *cgroup, uint64_t cpus, struct error *err);
+/* The same for the hard limit on memory, up to the one that it was given. */
+MUST_CHECK int cgroup_set_memory(const struct cgroup *cgroup, uint64_t bytes, struct error *err);
 /* Moves the calling process, which has one thread. */
 MUST_CHECK int cgroup_enter(const struct cgroup *cgroup, struct error *err);
 /* Moves all its threads to the root. */
@@ -71,3 +74,27 @@ MUST_CHECK int cgroup_watch_memory(const struct cgroup *cgroup, uint32_t *ret_ev
                                    struct error *err);
 /* Clears that signal, and says whether it has. */
 bool cgroup_memory_ran_out(const struct cgroup *cgroup, int watch);
+
+/* The rest are for a limit on memory that the kernel does not enforce: see shim/monitor/memory.c.
+ */
+uint64_t cgroup_headroom(uint64_t memory);
+/* All that it uses, and the part of that which only a kill would free. */
+uint64_t cgroup_read_memory(const struct cgroup *cgroup);
+uint64_t cgroup_read_needed_memory(const struct cgroup *cgroup);
+/* The lowest hard limit among its own and its ancestors', and whose that is. */
+uint64_t cgroup_find_memory_ceiling(struct arena *arena, const struct cgroup *cgroup,
+                                    struct cgroup *ret);
+
+enum {
+    ALARM_LEVELS = 4
+};
+/* A descriptor that signals the epoll `ret_events` when the kernel reclaims the cgroup's memory,
+ * and when its use passes a level. v1 has those of `levels` that are not 0. v2 has one, and slows a
+ * cgroup that is past it, so the caller keeps moving it. */
+MUST_CHECK int cgroup_open_alarm(const struct cgroup *cgroup, const uint64_t levels[ALARM_LEVELS],
+                                 uint32_t *ret_events, struct error *err);
+void cgroup_move_alarm(const struct cgroup *cgroup, uint64_t level);
+void cgroup_clear_alarm(int alarm);
+/* Has the kernel kill a child of the caller's, which is in the cgroup, for want of memory. Engines
+ * learn of that in no other way. Any gVisor in the cgroup may go too. */
+void cgroup_provoke_oom(const struct cgroup *cgroup);

@@ -103,16 +103,22 @@ int cgroup_set_cpus(const struct cgroup *cgroup, uint64_t cpus, struct error *er
     return r < 0 ? r : set(cgroup, "cpu.cfs_quota_us", quota, err);
 }
 
+int cgroup_set_memory(const struct cgroup *cgroup, uint64_t bytes, struct error *err)
+{
+    return set(cgroup, cgroup_is_v2() ? "memory.max" : "memory.limit_in_bytes", bytes, err);
+}
+
 static int limit_v1(const struct cgroup *cgroup, const struct cgroup_limits *limits,
                     struct error *err)
 {
+    uint64_t hard = limits->memory + limits->headroom;
     /* Memory may never exceed memory and swap together, so the order depends on the direction. */
-    int swap = set(cgroup, "memory.memsw.limit_in_bytes", limits->memory, err);
-    int r = set(cgroup, "memory.limit_in_bytes", limits->memory, err);
+    int swap = set(cgroup, "memory.memsw.limit_in_bytes", hard, err);
+    int r = set(cgroup, "memory.limit_in_bytes", hard, err);
     if (r == 0 && swap == -ENOENT)
         r = set(cgroup, "memory.swappiness", 0, err);
     else if (r == 0 && swap < 0)
-        r = set(cgroup, "memory.memsw.limit_in_bytes", limits->memory, err);
+        r = set(cgroup, "memory.memsw.limit_in_bytes", hard, err);
 
     if (r == 0 && limits->shares > 0)
         r = set(cgroup, "cpu.shares", shares_of(limits), err);
@@ -124,7 +130,7 @@ static int limit_v2(const struct cgroup *cgroup, const struct cgroup_limits *lim
 {
     int r = set(cgroup, "memory.swap.max", 0, err);
     if (r == 0 || r == -ENOENT) /* a kernel that has no swap */
-        r = set(cgroup, "memory.max", limits->memory, err);
+        r = set(cgroup, "memory.max", limits->memory + limits->headroom, err);
     if (r == 0 && limits->shares > 0)
         r = set(cgroup, "cpu.weight", cgroup_cpu_weight(limits), err);
     return r;
@@ -143,8 +149,7 @@ int cgroup_write_limits(const struct cgroup *cgroup, const struct cgroup_limits 
     return r;
 }
 
-/* The number that follows the word `key` in a file, or with a NULL key, that starts it. */
-static uint64_t read_figure(const struct cgroup *cgroup, const char *name, const char *key)
+uint64_t cgroup_read_figure(const struct cgroup *cgroup, const char *name, const char *key)
 {
     ARENA(arena);
     BUFFER(text);
@@ -159,40 +164,47 @@ static uint64_t read_figure(const struct cgroup *cgroup, const char *name, const
 
 static uint64_t count_oom_kills(const struct cgroup *cgroup)
 {
-    return read_figure(cgroup, cgroup_is_v2() ? "memory.events" : "memory.oom_control", "oom_kill");
+    return cgroup_read_figure(cgroup, cgroup_is_v2() ? "memory.events" : "memory.oom_control",
+                              "oom_kill");
 }
 
 uint64_t cgroup_read_cpu(const struct cgroup *cgroup)
 {
-    return cgroup_is_v2() ? read_figure(cgroup, "cpu.stat", "usage_usec")
-                          : read_figure(cgroup, "cpuacct.usage", NULL) / 1000;
+    return cgroup_is_v2() ? cgroup_read_figure(cgroup, "cpu.stat", "usage_usec")
+                          : cgroup_read_figure(cgroup, "cpuacct.usage", NULL) / 1000;
 }
 
 uint64_t cgroup_read_peak_memory(const struct cgroup *cgroup)
 {
-    return read_figure(cgroup, cgroup_is_v2() ? "memory.peak" : "memory.max_usage_in_bytes", NULL);
+    return cgroup_read_figure(cgroup, cgroup_is_v2() ? "memory.peak" : "memory.max_usage_in_bytes",
+                              NULL);
+}
+
+uint64_t cgroup_read_memory(const struct cgroup *cgroup)
+{
+    return cgroup_read_figure(cgroup, cgroup_is_v2() ? "memory.current" : "memory.usage_in_bytes",
+                              NULL);
 }
 
 uint64_t cgroup_read_held_memory(const struct cgroup *cgroup)
 {
     bool v2 = cgroup_is_v2();
-    uint64_t used = read_figure(cgroup, v2 ? "memory.current" : "memory.usage_in_bytes", NULL);
+    uint64_t used = cgroup_read_memory(cgroup);
     uint64_t cache =
-        read_figure(cgroup, "memory.stat", v2 ? "active_file" : "total_active_file") +
-        read_figure(cgroup, "memory.stat", v2 ? "inactive_file" : "total_inactive_file");
+        cgroup_read_figure(cgroup, "memory.stat", v2 ? "active_file" : "total_active_file") +
+        cgroup_read_figure(cgroup, "memory.stat", v2 ? "inactive_file" : "total_inactive_file");
     return used - SMALLER(used, cache);
 }
 
 struct cgroup_usage cgroup_read_usage(const struct cgroup *cgroup)
 {
-    bool v2 = cgroup_is_v2();
     return (struct cgroup_usage){
         .cpu_usec = cgroup_read_cpu(cgroup),
-        .memory = read_figure(cgroup, v2 ? "memory.current" : "memory.usage_in_bytes", NULL),
+        .memory = cgroup_read_memory(cgroup),
         .peak_memory = cgroup_read_peak_memory(cgroup),
-        .tasks = read_figure(cgroup, "pids.current", NULL),
+        .tasks = cgroup_read_figure(cgroup, "pids.current", NULL),
         .oom_kills = count_oom_kills(cgroup),
-        .refused_forks = read_figure(cgroup, "pids.events", "max"),
+        .refused_forks = cgroup_read_figure(cgroup, "pids.events", "max"),
     };
 }
 
@@ -224,6 +236,7 @@ bool cgroup_memory_ran_out(const struct cgroup *cgroup, int watch)
     if (count_oom_kills(cgroup) > 0)
         return true;
     /* v1 signals before it kills, and for an ancestor's shortage as well as our own. */
-    return !cgroup_is_v2() && read_figure(cgroup, "memory.usage_in_bytes", NULL) >=
-                                  read_figure(cgroup, "memory.limit_in_bytes", NULL) / 10 * 9;
+    return !cgroup_is_v2() &&
+           cgroup_read_figure(cgroup, "memory.usage_in_bytes", NULL) >=
+               cgroup_read_figure(cgroup, "memory.limit_in_bytes", NULL) / 10 * 9;
 }

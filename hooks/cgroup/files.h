@@ -11,6 +11,9 @@ const char **cgroup_hierarchies(struct arena *arena);
 /* `name` starts with its controller, as in "memory.max". */
 const char *cgroup_file(struct arena *arena, const struct cgroup *cgroup, const char *name);
 
+/* The number that follows the word `key` in a file, or with a NULL key, that starts it; else 0. */
+uint64_t cgroup_read_figure(const struct cgroup *cgroup, const char *name, const char *key);
+
 enum {
     CPU_PERIOD_USEC = 100000
 };

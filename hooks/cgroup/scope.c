@@ -92,7 +92,10 @@ static int append_number(sd_bus_message *call, const char *name, uint64_t value)
 
 static int append_limits(sd_bus_message *call, const struct cgroup_limits *limits)
 {
-    int r = append_number(call, "MemoryMax", limits->memory);
+    int r = append_number(call, "MemoryMax", limits->memory + limits->headroom);
+    /* Or a reload of systemd would switch the alarm off. */
+    if (r >= 0 && limits->headroom > 0 && cgroup_is_v2())
+        r = append_number(call, "MemoryHigh", limits->memory);
     if (r >= 0)
         r = append_number(call, "TasksMax", limits->tasks);
     if (r >= 0)

@@ -80,11 +80,14 @@ static int make_state(const struct invocation *call, const struct creation *crea
     return r < 0 ? r : state_create(state, err);
 }
 
-static int make_cgroup(const struct state *state, const struct plan *plan, pid_t monitor,
+static int make_cgroup(const struct state *state, const struct creation *creation, pid_t monitor,
                        struct error *err)
 {
+    const struct plan *plan = &creation->bundle->plan;
     struct cgroup_limits limits =
         container_cgroup_limits(&plan->limits, plan->cpu_shares, plan->cpuset_cpus);
+    if (creation->profile->kill_largest_process)
+        limits.headroom = cgroup_headroom(limits.memory);
     state->ledger->owns_cgroup = true; /* first, in case we are killed halfway */
     int r = cgroup_create(&state->cgroup, &limits, monitor, err);
     state->ledger->owns_cgroup = r != -EBUSY;
@@ -111,7 +114,7 @@ static int shake_hands(const struct creation *creation, const struct state *stat
     CLEANUP(fd_list_close) struct fd_list root = { 0 };
     state->ledger->monitor = child->pid;
 
-    int r = plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, plan, child->pid, err);
+    int r = plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, creation, child->pid, err);
     if (r < 0)
         return r;
     child_proceed(child);

@@ -55,6 +55,13 @@ void attached_tell_all(const struct sandbox *sandbox, const char *key, const cha
         tell(attached, key, text);
 }
 
+void attached_send_all(const struct sandbox *sandbox, const struct json *message)
+{
+    for (const struct attached *attached = sandbox->attached; attached; attached = attached->next)
+        if (attached->peer)
+            message_send(attached->peer->socket, message, NULL);
+}
+
 struct occupancy {
     uint64_t ordinary, spare;
     struct attached *waiting; /* the one that has been in a spare place for longest */

@@ -132,8 +132,9 @@ static void on_created(struct monitor *monitor, const struct outcome *outcome)
 {
     struct sandbox *sandbox = sandbox_of(monitor);
     pid_t pid = outcome->result < 0 ? outcome->result : runsc_sandbox_pid(outcome->err);
-    if (pid < 0) {
-        boot_fail(sandbox, pid, outcome->err);
+    int r = pid < 0 ? pid : memory_follow_limit(sandbox, outcome->err);
+    if (r < 0) {
+        boot_fail(sandbox, r, outcome->err);
     } else if (sandbox->gvisor == 0) {
         sandbox->gvisor = pid;
         task_watch(monitor, &(struct runsc_task){ NULL, pid, -1, -1 }, sandbox_on_gvisor_end,
@@ -208,6 +209,10 @@ void boot_begin(struct sandbox *sandbox, const struct handshake *handshake, stru
         r = build_stage(sandbox, bundle, &err);
     if (r >= 0)
         r = limits_watch(monitor, &err);
+    if (r >= 0)
+        r = forks_watch(sandbox, &err);
+    if (r >= 0)
+        r = memory_watch(sandbox, &err);
     if (r >= 0)
         r = launch_runsc(sandbox, &err);
     if (r >= 0)

@@ -55,6 +55,7 @@ int limits_start_clock(struct monitor *monitor, struct error *err)
     int r = monitor_set_deadline(monitor, ledger->started + ledger->time, err);
     if (r < 0)
         return r;
+    memory_look(sandbox_of(monitor));
     r = start_backstop(ledger);
     return r < 0 ? fail_code(err, r, "cannot start the clock") : 0;
 }
@@ -99,6 +100,8 @@ static int write_update(void *context, struct error *err)
     const struct update_plan *plan = &sandbox->updated;
     struct cgroup_limits limits =
         container_cgroup_limits(&plan->limits, plan->cpu_shares, plan->cpuset_cpus);
+    if (sandbox->memory)
+        limits.headroom = cgroup_headroom(limits.memory);
     return cgroup_update(&sandbox->monitor.state->cgroup, &limits, err);
 }
 
@@ -106,12 +109,14 @@ static void on_updated(struct monitor *monitor, const struct outcome *outcome)
 {
     const struct limits *limits = &sandbox_of(monitor)->updated.limits;
     struct ledger *ledger = monitor->state->ledger;
-    if (outcome->result >= 0) {
+    int r = outcome->result;
+    if (r >= 0) {
         ledger->cpus = limits->cpus;
         ledger->memory = limits->memory;
         ledger->processes = limits->processes;
+        r = memory_follow_limit(sandbox_of(monitor), outcome->err);
     }
-    requests_complete(monitor, outcome->result, outcome->err);
+    requests_complete(monitor, r, outcome->err);
 }
 
 int limits_update(const struct request *request, struct error *err)

@@ -5,7 +5,9 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/text.h"
 #include "base/units.h"
+#include "channel/guest.h"
 #include "shim/container/legacy.h"
 #include "shim/control.h"
 #include "shim/monitor/agent.h"
@@ -117,11 +119,21 @@ static bool must_settle(struct monitor *monitor)
     return true;
 }
 
+static bool has_init(const struct monitor *monitor)
+{
+    JSON_FOREACH(word, json_get(monitor->state->process, "args"))
+        if (text_is(word->text, "--init") || text_is(word->text, "--"))
+            return !monitor->exec && text_is(word->text, "--init");
+    return false;
+}
+
 /* As with any signal, nobody hears of one that did not arrive. */
 static void send_signal(struct monitor *monitor, int number)
 {
     struct runsc_task sender;
     struct error ignored;
+    if (number == SIGSTOP && has_init(monitor))
+        number = INIT_STOP_SIGNAL;
     if (monitor->uses_agent)
         agent_signal(monitor, number);
     else if (runsc_signal(&monitor->runsc, number, monitor->guest_pid, &sender, &ignored) == 0)
@@ -259,6 +271,7 @@ static int read_sandbox_link(struct monitor *monitor, bool ending)
         monitor_tell_creator(monitor, "denied", json_get_string(message, "denied"));
     if (json_get(message, "pid"))
         monitor_note_guest_pid(monitor, (pid_t)(json_get_uint(message, "pid", 0) % INT32_MAX));
+    verdict_hear_of_limit(monitor, message);
     if (json_get(message, "resumed"))
         monitor_release_signals(monitor);
     if (json_get_string(message, "failed") && !ending)

@@ -77,6 +77,9 @@ struct monitor {
     _Atomic uint32_t *reason;
     const char *why; /* the cause, where the reason does not say it all */
     int status;
+
+    uint64_t oom_until; /* see verdict_hear_of_limit */
+    bool told_of_forks;
 };
 
 /* SIGCHLD, and the signals that a monitor passes on. */

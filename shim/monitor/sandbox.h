@@ -15,6 +15,7 @@ struct sandbox {
     int console;
     int channel, channel_ends[2]; /* with an agent: see shim/monitor/agent.h */
     struct attached *attached;
+    struct memory *memory; /* NULL unless the profile kills the largest process */
 
     /* The boot's two halves, and its failure, which waits here for a request to report it. */
     pid_t gvisor; /* -1 once it has ended, with `gvisor_status` */
@@ -57,6 +58,15 @@ int limits_update(const struct request *request, struct error *err);
 /* The loop was stuck when the clock ran out, so the gateway died with the rest. That is no news. */
 bool limits_killed_everything(void);
 
+/* memory.c: "on_memory_limit": "process". These do nothing under other profiles. */
+MUST_CHECK int memory_watch(struct sandbox *sandbox, struct error *err);
+/* Once gVisor has booted, and whenever the ledger's limit has changed. */
+MUST_CHECK int memory_follow_limit(struct sandbox *sandbox, struct error *err);
+void memory_look(struct sandbox *sandbox);
+
+/* forks.c: hears from gVisor of the forks that the process limit refuses. Before runsc_create. */
+MUST_CHECK int forks_watch(struct sandbox *sandbox, struct error *err);
+
 /* parked.c: what the sandbox of a job or a session has besides. */
 MUST_CHECK int parked_open_channel(struct sandbox *sandbox, int ret_guest[3], struct error *err);
 MUST_CHECK int parked_spawn_channel(struct sandbox *sandbox, struct error *err);
@@ -76,6 +86,7 @@ int attached_remove(const struct request *request, struct error *err);
 void attached_lose(struct attached *attached);
 /* Sends {KEY: TEXT} to each of their monitors. */
 void attached_tell_all(const struct sandbox *sandbox, const char *key, const char *text);
+void attached_send_all(const struct sandbox *sandbox, const struct json *message);
 void attached_resume(struct sandbox *sandbox);
 
 /* end_process.c: ends an exec of `member` (NULL for the first container) by its pid in the guest,

@@ -2,9 +2,14 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "hooks/reserve.h"
 #include "shim/record.h"
+
+/* How long the death of a killed process may take to end the command that it belonged to. */
+#define OOM_WINDOW_USEC (5 * USEC_PER_SEC)
 
 static void record_limit(const struct monitor *monitor, const char *limit, const char *value)
 {
@@ -30,6 +35,48 @@ void verdict_output_cut(struct monitor *monitor)
     record_limit(monitor, key, size.text);
 }
 
+const char *verdict_remedy(struct arena *arena, const struct monitor *monitor, const char *key)
+{
+    const struct ledger *now = monitor->sandbox->ledger;
+    const struct limits *most = &monitor->profile->limits;
+    if (text_is(key, "memory") && now->memory < most->memory)
+        return arena_printf(arena,
+                            "the caller set it, with -m or a pod's limits; the profile allows %s",
+                            format_size(most->memory).text);
+    if (text_is(key, "processes") && now->processes < most->processes)
+        return arena_printf(arena, "the caller set it, with --pids-limit; the profile allows %s",
+                            format_count(most->processes).text);
+    return arena_printf(arena, "an operator can raise limits.%s", key);
+}
+
+void verdict_hear_of_limit(struct monitor *monitor, const struct json *message)
+{
+    const char *killed = json_get_string(message, "killed");
+    const char *forks = json_get_string(message, "forks");
+    uint64_t own = (uint64_t)monitor->guest_pid;
+    if (killed && (!monitor->exec || json_get_uint(message, "session", 0) == own ||
+                   json_get_uint(message, "oldest_session", 0) == own)) {
+        monitor_notice(monitor, "%s", killed);
+        monitor->oom_until = clock_boot_usec() + OOM_WINDOW_USEC;
+    }
+    if (forks && !monitor->told_of_forks) {
+        monitor_notice(monitor, "%s", forks);
+        monitor->told_of_forks = true;
+    }
+}
+
+/* Its notice and its audit event went out with the kill. */
+static bool died_as_largest(struct monitor *monitor, int status)
+{
+    uint32_t none = REASON_NONE;
+    if (status != EXIT_KILLED || clock_boot_usec() > monitor->oom_until ||
+        !atomic_compare_exchange_strong(monitor->reason, &none, REASON_OOM))
+        return false;
+    if (!monitor->exec && !monitor->uses_agent)
+        cgroup_provoke_oom(&monitor->sandbox->cgroup);
+    return true;
+}
+
 /* Whether the sandbox as a whole has ended for a cause that is not this workload's own. */
 static enum reason sandbox_fate(const struct monitor *monitor, int status)
 {
@@ -48,8 +95,9 @@ static enum reason sandbox_fate(const struct monitor *monitor, int status)
 static void report_limit(struct monitor *monitor, const char *what, const char *key,
                          const char *value, bool record)
 {
-    monitor_notice(monitor, "%s of %s reached; ended it (an operator can raise limits.%s)", what,
-                   value, key);
+    ARENA(arena);
+    monitor_notice(monitor, "%s of %s reached; ended it (%s)", what, value,
+                   verdict_remedy(&arena, monitor, key));
     if (record)
         record_limit(monitor, key, value);
 }
@@ -62,6 +110,8 @@ int verdict_reach(struct monitor *monitor, int status)
         *monitor->reason = REASON_ERROR;
         monitor->why = RESERVE_FAILURE;
     }
+    if (died_as_largest(monitor, status))
+        return status;
     bool own_cause = *monitor->reason != REASON_NONE;
     if (!own_cause)
         atomic_compare_exchange_strong(monitor->reason, &none, sandbox_fate(monitor, status));

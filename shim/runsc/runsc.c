@@ -15,6 +15,7 @@
 #include "shim/bundle.h"
 #include "shim/runsc/barrier.h"
 #include "shim/runsc/spec.h"
+#include "shim/runsc/trace.h"
 
 #define SANDBOX_PID_FILE STAGE_DIRECTORY "/sandbox.pid"
 #define CRASH_FILE STAGE_DIRECTORY "/crash.log"
@@ -36,6 +37,7 @@ struct command {
     const struct runsc_exec *exec; /* gives descriptors 4 and 5 */
     bool terminal;
     bool hide_sysctls;
+    bool traced;
     const struct cgroup *entered;
 };
 
@@ -91,6 +93,8 @@ static const char **make_argv(struct arena *arena, const struct runsc *runsc,
         json_add_string(argv, NULL, "--directfs=false");
     if (runsc->setuid && runsc->release >= KNOWS_ALLOW_SUID)
         json_add_string(argv, NULL, "--allow-suid");
+    if (command->traced)
+        json_add_string(argv, NULL, "--pod-init-config=" TRACE_CONFIG);
     for (const char *const *word = command->words; *word; word++)
         json_add_string(argv, NULL, *word);
     json_add_printf(argv, NULL, "%s%s", runsc->member ? "member-" : RUNSC_SANDBOX_ID,
@@ -192,7 +196,7 @@ int runsc_create(const struct runsc *runsc, const char *bundle, const int stdio[
         NULL,
     };
     const struct command command = { words, .stdio = runsc->member ? NULL : stdio,
-                                     .entered = runsc->entered };
+                                     .traced = !runsc->member, .entered = runsc->entered };
     return launch(runsc, &command, ret, err);
 }
 
@@ -251,8 +255,8 @@ bool runsc_exec_failed(const struct runsc_task *task, int status)
     return status == OWN_FAILURE && first_error(&arena, task->log);
 }
 
-int runsc_run_launcher(const struct runsc *runsc, const char *flag, pid_t pid,
-                       struct runsc_task *ret, struct error *err)
+static int run_launcher(const struct runsc *runsc, const char *flag, pid_t pid, const int stdio[3],
+                        struct runsc_task *ret, struct error *err)
 {
     static const char *const needs[] = { "CAP_KILL", NULL };
     ARENA(arena);
@@ -270,8 +274,20 @@ int runsc_run_launcher(const struct runsc *runsc, const char *flag, pid_t pid,
     json_add_strings(capabilities, "permitted", needs);
     json_add_strings(capabilities, "effective", needs);
     CLOSED int file = json_to_file(process, err);
-    const struct runsc_exec exec = { file, (int[]){ -1, -1, -1 }, .pid_pipe = -1 };
+    const struct runsc_exec exec = { file, stdio, .pid_pipe = -1 };
     return file < 0 ? file : runsc_exec(runsc, &exec, ret, err);
+}
+
+int runsc_run_launcher(const struct runsc *runsc, const char *flag, pid_t pid,
+                       struct runsc_task *ret, struct error *err)
+{
+    return run_launcher(runsc, flag, pid, (int[]){ -1, -1, -1 }, ret, err);
+}
+
+int runsc_run_killer(const struct runsc *runsc, int in, int out, struct runsc_task *ret,
+                     struct error *err)
+{
+    return run_launcher(runsc, "--killer", 0, (int[]){ in, out, -1 }, ret, err);
 }
 
 int runsc_wait(const struct runsc *runsc, pid_t pid, struct runsc_task *ret, struct error *err)

@@ -72,6 +72,9 @@ bool runsc_exec_failed(const struct runsc_task *task, int status);
  * workload's user may be at its process limit. */
 MUST_CHECK int runsc_run_launcher(const struct runsc *runsc, const char *flag, pid_t pid,
                                   struct runsc_task *ret, struct error *err);
+/* The same for the killer of channel/guest.h, which reads `in` and writes `out`. */
+MUST_CHECK int runsc_run_killer(const struct runsc *runsc, int in, int out, struct runsc_task *ret,
+                                struct error *err);
 /* Ends with a member, or with the guest process `pid` if that is not 0. */
 MUST_CHECK int runsc_wait(const struct runsc *runsc, pid_t pid, struct runsc_task *ret,
                           struct error *err);

@@ -69,19 +69,35 @@ def test_kill_gives_137_and_is_not_taken_for_out_of_memory(docker, audit):
     assert not container.state["OOMKilled"]
 
 
-def test_init_reaps_orphans_and_forwards_signals(docker):
+@pytest.mark.parametrize("flags", [[], ["--init"]], ids=["plain", "init"])
+def test_orphans_are_reaped_and_signals_forwarded(docker, flags):
     def states(container):
         return container.sh("ps -o stat,comm | awk '$2 ~ /usleep/ { print $1 }'")
 
     orphan = ["bb", "sh", "-c", "(/bin/usleep 100000 &); echo ready; exec sleep 1000"]
-    without = docker.start(*orphan)
+    without = docker.start(*orphan, runtime="runc")
     wait_for(lambda: states(without) == "Z", "a zombie where there is no init")
 
-    container = docker.start("--init", *orphan)
+    container = docker.start(*flags, *orphan)
     container.wait_for_log("ready")
     wait_for(lambda: states(container) == "", "init to reap")
     docker("stop", "-t", "100", container, check=True)
     assert (container.wait(), container.logs().stderr) == (143, "")
+
+
+@pytest.mark.docker("28")
+def test_signals_reach_a_command_that_gave_up_root(docker):
+    def state():
+        return container.sh("cut -d' ' -f2,3 /proc/2/stat")
+
+    command = ["debian", "setpriv", "--reuid=1000", "sleep", "1000"]
+    container = docker.start("--cap-drop=KILL", *command, profile="agent")
+    wait_for(lambda: state() == "(sleep) S")
+    docker("kill", "--signal=STOP", container, check=True)
+    wait_for(lambda: state() != "(sleep) S", "the command to stop")
+    docker("kill", "--signal=CONT", container, check=True)
+    docker("stop", "-t", "100", container, check=True)
+    assert container.wait() == 143
 
 
 def test_health_checks_see_both_outcomes(docker):

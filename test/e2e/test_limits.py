@@ -59,14 +59,24 @@ def test_fork_fails_cleanly_at_the_process_limit(docker):
     command = ["debian", "python3", "-c", FORK_300]
     assert docker.run(*command, runtime="runc").stdout == "300\n"
     assert 240 < int(docker.run(*command, check=True).stdout) <= 257
-    assert 10 < int(docker.run("--pids-limit=20", *command, check=True).stdout) <= 21
+    narrowed = docker.run("--pids-limit=20", *command, check=True)
+    assert 10 < int(narrowed.stdout) <= 21
+    assert "the caller set it, with --pids-limit" in narrowed.stderr
 
 
-def test_the_process_limit_binds_exec(docker):
+def test_the_process_limit_binds_exec_and_says_so(docker, audit):
     container = docker.start("bb", "sleep", "1000", profile={"limits": {"processes": 16}})
     forks = "for n in $(seq {}); do sleep 1000 >/dev/null 2>&1 & done"
-    assert container.exec("sh", "-c", forks.format(5)).returncode == 0
-    assert "can't fork" in container.exec("sh", "-c", forks.format(20)).stderr
+    orphans = "for n in $(seq 20); do (true &); usleep 10000; done; "
+    within = container.exec("sh", "-c", orphans + forks.format(5))
+    assert (within.returncode, within.stderr, audit.events("limit")) == (0, "", [])
+
+    past = container.exec("sh", "-c", forks.format(20))
+    assert "can't fork" in past.stderr
+    (notice,) = notices(past.stderr)
+    assert "process limit of 16" in notice
+    assert notices(container.logs().stderr) == [notice]
+    assert [event["limit"] for event in audit.events("limit")] == ["processes"]
 
 
 @pytest.mark.guest

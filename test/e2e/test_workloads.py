@@ -107,7 +107,7 @@ def test_agent_cannot_fork_past_the_process_limit(docker):
 
 def test_analysis_has_one_cpu_and_five_gibibytes(docker):
     (pid,) = kernel_pids(docker.start("bb", "sleep", "1000", profile="analysis"))
-    assert (cpu_limit(pid), memory_limit(pid)) == (1, 5 << 30)
+    assert (cpu_limit(pid), memory_limit(pid)) == (1, (5 << 30) + (5 << 30) // 16)
 
 
 def test_strict_runs_a_plain_container_and_refuses_more_with_every_reason(docker, audit, tmp_path):

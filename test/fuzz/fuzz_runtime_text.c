@@ -1,10 +1,12 @@
-/* The short texts that the runtime reads: a cgroupsPath, runsc's version and a command line. */
+/* The short texts that the runtime reads: a cgroupsPath, runsc's version and trace, and a
+ * command line. */
 #include <string.h>
 
 #include "base/text.h"
 #include "cli/options.h"
 #include "hooks/cgroup/cgroup.h"
 #include "shim/runsc/runsc.h"
+#include "shim/runsc/trace.h"
 #include "test/fuzz/fuzz.h"
 
 static void check_cgroup(struct arena *arena, const char *text, bool systemd)
@@ -42,6 +44,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_cgroup(&arena, text, false);
     check_cgroup(&arena, text, true);
     REQUIRE(runsc_parse_release(text) == 0 || text_after(text, "runsc version "));
+    REQUIRE(!trace_is_refused_fork(span_of(data, size)) || size >= 4);
     check_command_line(&arena, text);
     return 0;
 }

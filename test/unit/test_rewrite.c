@@ -154,6 +154,8 @@ TEST(the_launcher_comes_first_and_serves_as_init)
     assert_string_equal(plan.command[2], "***");
     rewrite("docker", "default", "{'process': {'args!': ['/dev/init', '--', 'sh']}}");
     assert_contains(show_process("args"), "launcher','--','/dev/init'");
+    rewrite("docker", "default", "{'process': {'args!': ['sleep']}}");
+    assert_contains(show_process("args"), "launcher','--init','--','sleep'");
 }
 
 TEST(limits_only_narrow)
