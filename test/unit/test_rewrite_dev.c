@@ -60,6 +60,14 @@ TEST(a_pattern_matches_whole_components)
             fail_msg("%s passed", others[i]);
 }
 
+TEST(a_pattern_cannot_stand_for_the_hosts_root)
+{
+    struct profile profile;
+    const struct json *everything = parse("{'mounts': {'allow': ['/*']}}");
+    assert_int_equal(profile_restore(&arena, "test", everything, &profile, &err), -EINVAL);
+    assert_contains(err.text, "first directory");
+}
+
 TEST(a_mount_changes_owner_only_for_the_user_who_stands_in_for_root)
 {
     const char *profile = "{'mounts': {'allow': ['/srv']}}";
@@ -106,6 +114,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_engines_own_plain_volumes_are_named_volumes),
         cmocka_unit_test(a_pattern_matches_whole_components),
+        cmocka_unit_test(a_pattern_cannot_stand_for_the_hosts_root),
         cmocka_unit_test(a_mount_changes_owner_only_for_the_user_who_stands_in_for_root),
         cmocka_unit_test(setuid_lends_the_launcher_capabilities_unless_the_caller_forbids_it),
         cmocka_unit_test(passwd_gains_only_the_home_or_one_entry),

@@ -33,12 +33,12 @@ static const char *const ordinary[] = {
     "PASSWORD_SCHEME=pbkdf2_sha256",
     "HOST_KEY=ed25519",
     /* Public keys */
-    "AUTHORIZED_KEYS=ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" RANDOM " me@laptop",
-    "SERVER_HOST_KEY=ecdsa-sha2-nistp256 AAAAE2VjZHNh" RANDOM,
-    "JWT_VERIFY_KEY=" ARMOUR("PUBLIC KEY"),
-    "SAML_SIGNING_KEY=" ARMOUR("CERTIFICATE"),
-    "CHECKOUT_KEY=pk_test_" RANDOM,
-    "REALM_KEY=MIIBIjANBgkqhkiG9w0BAQEFAAOCAQ8AMIIBCgKCAQEA" RANDOM,
+    ("AUTHORIZED_KEYS=ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" RANDOM " me@laptop"),
+    ("SERVER_HOST_KEY=ecdsa-sha2-nistp256 AAAAE2VjZHNh" RANDOM),
+    ("JWT_VERIFY_KEY=" ARMOUR("PUBLIC KEY")),
+    ("SAML_SIGNING_KEY=" ARMOUR("CERTIFICATE")),
+    ("CHECKOUT_KEY=pk_test_" RANDOM),
+    ("REALM_KEY=MIIBIjANBgkqhkiG9w0BAQEFAAOCAQ8AMIIBCgKCAQEA" RANDOM),
     /* About a secret */
     "ACCESS_TOKEN_EXPIRE_MINUTES=30",
     "REFRESH_TOKEN_LIFETIME=7d",
@@ -56,17 +56,17 @@ static const char *const ordinary[] = {
 static const char *const secret[] = {
     /* Salts */
     "SALT=q8Zr2LmX0vT4",
-    "NONCE_SALT=" RANDOM,
+    ("NONCE_SALT=" RANDOM),
     "HASHID_SALT=a few plain words",
-    "LOGIN_PEPPER=" RANDOM,
+    ("LOGIN_PEPPER=" RANDOM),
     /* Encoded: PKCS #12, #8 and #1, SEC 1, Ed25519, OpenSSH's and Java's */
     "SIGNING_FILE_CONTENTS=MIIKcQIBAzCCCjcGCSqGSIb3DQEHAaCC",
-    "APP_IDENTITY=MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" RANDOM,
-    "APP_PEM=MIIEowIBAAKCAQEA\\n" RANDOM,
-    "PUSH_CERT=MHcCAQEEI" RANDOM,
-    "NODE_IDENTITY=MC4CAQAwBQYDK2VwBCIEI" RANDOM,
-    "DEPLOY_IDENTITY=b3BlbnNzaC1rZXktdjEAAAAABG5vbmU" RANDOM,
-    "ANDROID_STORE=/u3+7QAAAAIAAAABAAAAAQ" RANDOM,
+    ("APP_IDENTITY=MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" RANDOM),
+    ("APP_PEM=MIIEowIBAAKCAQEA\\n" RANDOM),
+    ("PUSH_CERT=MHcCAQEEI" RANDOM),
+    ("NODE_IDENTITY=MC4CAQAwBQYDK2VwBCIEI" RANDOM),
+    ("DEPLOY_IDENTITY=b3BlbnNzaC1rZXktdjEAAAAABG5vbmU" RANDOM),
+    ("ANDROID_STORE=/u3+7QAAAAIAAAABAAAAAQ" RANDOM),
     /* {"user": "app", "password": "made-up"} */
     "DB_SETTINGS=eyJ1c2VyIjogImFwcCIsICJwYXNzd29yZCI6ICJtYWRlLXVwIn0=",
     /* Like something harmless */
@@ -76,11 +76,11 @@ static const char *const secret[] = {
     "DB_PASSWORD=/hunter2",
     "AWS_SECRET_ACCESS_KEY=/q8Zr2LmX0vT4/hN7bYc1KdW5s/Pe3GuJ9aRf6Ho",
     "SESSION_SECRET=./q8Zr+2LmX0vT4==",
-    "ADMIN_PASSWORD=sha256-" RANDOM,
+    ("ADMIN_PASSWORD=sha256-" RANDOM),
     "ADMIN_PASSWORD=rsa-1984",
     "ADMIN_PASSWORD=256",
-    "DISABLE_TOKEN=" RANDOM,
-    "TLS_KEY=" ARMOUR("CERTIFICATE") "\\n" ARMOUR("PRIVATE KEY"),
+    ("DISABLE_TOKEN=" RANDOM),
+    ("TLS_KEY=" ARMOUR("CERTIFICATE") "\\n" ARMOUR("PRIVATE KEY")),
 };
 
 static bool passes(const char *profile, const char *variable)
