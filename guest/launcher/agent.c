@@ -4,7 +4,6 @@
  * It runs as the workload's user, so the workload can stop or imitate it. No limit rests on it. */
 #include <dirent.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -148,20 +147,18 @@ static void forget_finished(struct channel *channel)
     }
 }
 
-/* In gVisor the first touch of a page is slow, and so is the first new address space. A sandbox
- * that has time pays for both now. */
-static void rehearse_if_idle(const char *launcher)
+/* In gVisor the first touch of a page is slow, and so is the first new address space. A pool's
+ * sandbox has time to pay for both now. */
+static void rehearse(const char *launcher)
 {
     const char *const args[] = { launcher, "--rehearse", NULL };
-    if (poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, 0) != 0)
-        return;
     pid_t pid = spawn(&(struct run){ false, 1, args, args + 2 }, (int[]){ 2, 2, 2 });
     if (pid > 0)
         waitpid(pid, NULL, 0);
     mark_special_results();
 }
 
-int run_agent(const char *launcher)
+int run_agent(const char *launcher, bool warm)
 {
     static const struct channel_end end = { true, on_frame, on_children };
     sigset_t all, children;
@@ -176,7 +173,8 @@ int run_agent(const char *launcher)
         fd_set_nonblocking(channel.in) < 0 || fd_set_nonblocking(channel.out) < 0)
         return LAUNCHER_FAILED;
 
-    rehearse_if_idle(launcher);
+    if (warm)
+        rehearse(launcher);
     channel_send(&channel, &(struct frame){ FRAME_HELLO, .number = CHANNEL_VERSION });
     while (channel_step(&channel) >= 0)
         forget_finished(&channel);

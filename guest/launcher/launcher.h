@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdbool.h>
+
 enum {
     LAUNCHER_FAILED = 125
 };
@@ -9,7 +11,7 @@ enum {
 #define SPECIAL_FILE_MARK "/.runmoat/special"
 
 /* agent.c. `launcher` is this program's path. */
-int run_agent(const char *launcher);
+int run_agent(const char *launcher, bool warm);
 
 /* processes.c: kills the process `leader`, its session and its descendants. */
 int end_session(int leader);

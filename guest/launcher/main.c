@@ -4,7 +4,7 @@
  *     launcher [--init] -- COMMAND...   loads the seccomp filter and runs COMMAND
  *     launcher --end PID                ends an exec
  *     launcher --settle                 waits until a new container can take a signal
- *     launcher --agent                  runs the commands of a job or a session
+ *     launcher --agent cold|warm        runs the commands of a job or a session
  *     launcher --rehearse               stands in for such a command, and does nothing
  *
  * `--umask OCTAL` may come before any of these.
@@ -112,12 +112,12 @@ int main(int argc, char **argv)
         argv += 2;
     }
     /* The rewriter puts the launcher before every command, even before itself. */
-    if (argc == 4 && strcmp(argv[1], "--") == 0 && strcmp(argv[2], argv[0]) == 0) {
+    if (argc >= 4 && strcmp(argv[1], "--") == 0 && strcmp(argv[2], argv[0]) == 0) {
         argc -= 2;
         argv += 2;
     }
-    if (argc == 2 && strcmp(argv[1], "--agent") == 0)
-        return run_agent(argv[0]);
+    if (argc == 3 && strcmp(argv[1], "--agent") == 0)
+        return run_agent(argv[0], strcmp(argv[2], "warm") == 0);
     if (argc == 2 && strcmp(argv[1], "--rehearse") == 0)
         return 0;
     if (argc > 2 && strcmp(argv[1], "--") == 0)

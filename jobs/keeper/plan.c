@@ -74,7 +74,9 @@ int plan_sandbox(struct job_sandbox *sandbox, const struct order *order, struct 
             json_add_string(sandbox->env, NULL, *variable);
     else if (home)
         json_add_printf(sandbox->env, NULL, "HOME=%s", home);
-    const struct order agent = { .command = (const char *[]){ GUEST_LAUNCHER, "--agent", NULL } };
+    const struct order agent = { .command =
+                                     (const char *[]){ GUEST_LAUNCHER, "--agent",
+                                                       sandbox->pooled ? "warm" : "cold", NULL } };
 
     struct json *spec = json_new(sandbox->arena, JSON_OBJECT);
     json_add_string(spec, "ociVersion", "1.0.2");
