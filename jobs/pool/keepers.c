@@ -84,7 +84,7 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     return 0;
 }
 
-/* Under systemd a sandbox's scope has a deadline, which allows for this much waiting. */
+/* So that a new runsc or root is taken up in time, also where nobody reloads the pool. */
 static int on_expiry(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
     struct slot *slot = context;

@@ -11,40 +11,10 @@ import pytest
 
 from lab import wait_for
 from lab.audit import AuditLog
-from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, home, paths, skipped
-from lab.sandbox import status_field
+from lab.jobs import ALICE, BOB, BUSYBOX, SOCKETS, Caller, Pool, Session, home, paths, skipped
 from lab.stalls import lingering, stopped
 
-SOCKETS = Path("/run/runmoat/sessions")
 CALL = b'{"version": 1, "order": "call"}'
-
-
-class Session:
-    def __init__(self, caller, *flags):
-        self.caller = caller
-        self.id = caller("session", "start", BUSYBOX, *flags, check=True).stdout.strip()
-
-    def __call__(self, action, *args, **options):
-        return self.caller.json("session", action, self.id, "--json", *args, **options)
-
-    def sh(self, script, *flags, **options):
-        return self("exec", *flags, "--", "sh", "-c", script, **options)
-
-    def keeper(self):
-        return int(status_field(Caller().json("state", self.id)["pid"], "PPid"))
-
-    def connect(self, stack):
-        """To a session of root's."""
-        connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        connection.settimeout(60)
-        connection.connect(str(SOCKETS / f"0.{self.id}"))
-        return connection
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.caller("session", "stop", self.id)
 
 
 def listed(caller):

@@ -8,6 +8,8 @@ fuzz_targets = {
     'dialler': gateway_parsers,
     'resolver_files': gateway_parsers,
     'tls_hello': gateway_parsers,
+    'channel': channel,
+    'inputs': job_keeper,
     'job': job_client,
     'unpack': job_unpack,
     'audit_event': admin,

@@ -4,6 +4,7 @@ import grp
 import json
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from functools import cache
@@ -16,6 +17,7 @@ from lab.sandbox import status_field
 
 ALICE, BOB, STRANGER = 61001, 61002, 61003
 GROUP = "runmoat"
+SOCKETS = Path("/run/runmoat/sessions")
 BUSYBOX = f"--rootfs={BUSYBOX_ROOT}"
 
 
@@ -140,3 +142,31 @@ class Pool:
 
     def __exit__(self, *_):
         self.daemon.stop()
+
+
+class Session:
+    def __init__(self, caller, *flags):
+        self.caller = caller
+        self.id = caller("session", "start", BUSYBOX, *flags, check=True).stdout.strip()
+
+    def __call__(self, action, *args, **options):
+        return self.caller.json("session", action, self.id, "--json", *args, **options)
+
+    def sh(self, script, *flags, **options):
+        return self("exec", *flags, "--", "sh", "-c", script, **options)
+
+    def keeper(self):
+        return int(status_field(Caller().json("state", self.id)["pid"], "PPid"))
+
+    def connect(self, stack):
+        """To a session of root's."""
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        connection.settimeout(60)
+        connection.connect(str(SOCKETS / f"0.{self.id}"))
+        return connection
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.caller("session", "stop", self.id)
