@@ -77,17 +77,17 @@ def test_a_call_is_ended_whatever_user_it_has_become():
 
 def test_a_call_whose_reader_stalls_holds_up_no_other():
     data = os.urandom(6 << 20)
-    with Session(root) as session:
-        with root.popen("session", "exec", session.id, "cat", stdin=-1) as stalled:
-            with ThreadPoolExecutor(1) as thread:
-                sent = thread.submit(lambda: (stalled.stdin.write(data), stalled.stdin.close()))
-                for _ in range(5):
-                    assert session.sh("echo served")["stdout"] == "served\n"
-                assert not sent.done()
-                assert (
-                    hashlib.sha256(stalled.stdout.read()).digest() == hashlib.sha256(data).digest()
-                )
-        assert stalled.returncode == 0
+    with (
+        Session(root) as session,
+        root.popen("session", "exec", session.id, "cat", stdin=-1) as stalled,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        sent = thread.submit(lambda: (stalled.stdin.write(data), stalled.stdin.close()))
+        for _ in range(5):
+            assert session.sh("echo served")["stdout"] == "served\n"
+        assert not sent.done()
+        assert hashlib.sha256(stalled.stdout.read()).digest() == hashlib.sha256(data).digest()
+    assert stalled.returncode == 0
 
 
 def test_all_that_a_command_wrote_comes_before_its_end():

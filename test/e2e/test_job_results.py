@@ -130,11 +130,11 @@ def test_what_reads_the_results_is_confined_to_them(tmp_path, audit):
     assert seen == tree(tmp_path) == ["a.txt"]
 
 
-def test_a_job_that_only_claims_to_have_ended_is_dead_before_its_files_are_read(tmp_path, audit):
+def test_a_job_that_has_left_a_writer_behind_is_dead_before_its_files_are_read(tmp_path, audit):
     script = """
-        trap 'ln -s 0 /dev/shm/.runmoat-status' USR1
+        trap 'exit 0' USR1
         yes | head -c 5000000 >out/a.txt; echo up
-        while :; do echo y >>out/a.txt; done
+        while :; do echo y >>out/a.txt; done & wait
     """
     with root.popen("job", f"--out={tmp_path}", "--time=60s", "sh", "-c", script) as job:
         assert job.stdout.readline() == b"up\n"
