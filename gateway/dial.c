@@ -55,8 +55,8 @@ static bool is_proxied(const struct gateway *gateway, const struct target *targe
     return !target->tunnel && egress_is_proxied(gateway->policy, &target->endpoint);
 }
 
-static int proxy_connect(struct gateway *gateway, const struct endpoint *peer, struct stream *ret,
-                         struct error *err)
+static int proxy_connect(struct gateway *gateway, const struct endpoint *peer,
+                         struct socket_stream *ret, struct error *err)
 {
     BUFFER(credentials);
     const struct proxy_policy *policy = &gateway->policy->proxy;
@@ -71,7 +71,7 @@ static int proxy_connect(struct gateway *gateway, const struct endpoint *peer, s
 }
 
 static int dial_address(struct gateway *gateway, struct target *target, struct address address,
-                        bool last, struct stream *ret, struct error *err)
+                        bool last, struct socket_stream *ret, struct error *err)
 {
     struct endpoint peer = { .address = address, .port = target->endpoint.port };
     if (endpoint_has_name(&target->endpoint))
@@ -87,7 +87,8 @@ static int dial_address(struct gateway *gateway, struct target *target, struct a
     return r < 0 ? fail_code(err, r, "cannot connect") : 0;
 }
 
-int dial(struct gateway *gateway, struct target *target, struct stream *ret, struct error *err)
+int dial(struct gateway *gateway, struct target *target, struct socket_stream *ret,
+         struct error *err)
 {
     if (!endpoint_has_name(&target->endpoint))
         return dial_address(gateway, target, target->endpoint.address, true, ret, err);

@@ -17,5 +17,5 @@ void target_of_upstream(const struct gateway *gateway, const struct endpoint *en
                         struct target *ret);
 
 /* An error holds no resolved address, since the sandbox may see it. */
-MUST_CHECK int dial(struct gateway *gateway, struct target *target, struct stream *ret,
+MUST_CHECK int dial(struct gateway *gateway, struct target *target, struct socket_stream *ret,
                     struct error *err);

@@ -26,7 +26,7 @@ struct gateway {
     bool asking;
 
     /* Each belongs to the file of that name. */
-    struct monitor *monitor;
+    struct monitor_link *monitor;
     struct names *names;
     struct report *report;
     struct resolver *resolver;
@@ -38,7 +38,8 @@ struct gateway {
 struct broker_service {
     /* Reads its files, before the gateway is confined. */
     int (*prepare)(struct gateway *gateway, struct arena *arena, struct error *err);
-    void (*serve)(struct gateway *gateway, const struct broker *broker, struct stream *inside);
+    void (*serve)(struct gateway *gateway, const struct broker *broker,
+                  struct socket_stream *inside);
 };
 
 /* Returns the exit status. `service` may be NULL. */

@@ -46,7 +46,8 @@ struct pump {
     const struct http_head *first; /* its head has been sent */
 };
 
-static int pump_requests(UNUSED struct stream *from, UNUSED struct stream *to, void *context)
+static int pump_requests(UNUSED struct socket_stream *from, UNUSED struct socket_stream *to,
+                         void *context)
 {
     const struct pump *pump = context;
     int r = send_body(pump->outbound, pump->first);
@@ -70,7 +71,7 @@ static bool wants_websocket(const struct http_head *head)
            http_has_token(head, "Upgrade", "websocket");
 }
 
-static bool has_switched(struct stream *outside)
+static bool has_switched(struct socket_stream *outside)
 {
     static const char status[] = "HTTP/1.1 101 ";
     while (outside->input.size < sizeof(status) - 1 && stream_receive(outside) > 0)

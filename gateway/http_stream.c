@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-static int receive_head(struct stream *from, struct arena *arena, struct span *ret,
+static int receive_head(struct socket_stream *from, struct arena *arena, struct span *ret,
                         struct error *err)
 {
     int size;
@@ -21,7 +21,7 @@ static int receive_head(struct stream *from, struct arena *arena, struct span *r
     return 0;
 }
 
-int http_receive_request(struct stream *from, struct arena *arena, struct http_head **ret,
+int http_receive_request(struct socket_stream *from, struct arena *arena, struct http_head **ret,
                          struct error *err)
 {
     struct span text;
@@ -32,7 +32,7 @@ int http_receive_request(struct stream *from, struct arena *arena, struct http_h
     return http_parse_request(text, *ret, err);
 }
 
-int http_receive_response(struct stream *from, struct arena *arena, struct http_head **ret,
+int http_receive_response(struct socket_stream *from, struct arena *arena, struct http_head **ret,
                           struct error *err)
 {
     enum {
@@ -50,7 +50,7 @@ int http_receive_response(struct stream *from, struct arena *arena, struct http_
     return fail(err, -EBADMSG, "there are too many interim HTTP responses");
 }
 
-int http_receive_body(struct stream *from, const struct http_head *head, uint64_t limit,
+int http_receive_body(struct socket_stream *from, const struct http_head *head, uint64_t limit,
                       http_sink *sink, void *context)
 {
     struct http_body body = http_body_begin(head);
@@ -86,7 +86,7 @@ int http_send_body(struct span data, void *context)
     return stream_send(writer->to, span_of(chunk.data, chunk.size));
 }
 
-void http_refuse(struct stream *to, unsigned status, const char *why)
+void http_refuse(struct socket_stream *to, unsigned status, const char *why)
 {
     BUFFER(line);
     BUFFER(response);

@@ -19,7 +19,7 @@ struct listener {
     struct gateway *gateway;
 };
 
-struct job {
+struct served_connection {
     const struct listener *listener;
     struct accepted accepted;
     struct place place;
@@ -47,7 +47,7 @@ static bool identify(struct accepted *accepted, const union socket_address *peer
 
 static void run_job(void *argument)
 {
-    FREED struct job *job = argument;
+    FREED struct served_connection *job = argument;
     struct task_scope *before = task_enter_scope(&job->place.scope);
     job->listener->serve(&job->accepted);
     stream_reset(&job->accepted.stream); /* unless it was served to its end, and closed */
@@ -58,8 +58,8 @@ static void run_job(void *argument)
 static void start_job(const struct listener *listener, int fd, const union socket_address *peer)
 {
     struct gateway *gateway = listener->gateway;
-    struct job *job = must_calloc(1, sizeof(*job));
-    *job = (struct job){ listener, { gateway } };
+    struct served_connection *job = must_calloc(1, sizeof(*job));
+    *job = (struct served_connection){ listener, { gateway } };
     if (stream_open(&job->accepted.stream, fd) < 0 || !identify(&job->accepted, peer)) {
         gateway->totals.unlogged++;
         stream_reset(&job->accepted.stream);

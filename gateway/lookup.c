@@ -95,7 +95,8 @@ void serve_dns_datagrams(void *argument)
     }
 }
 
-static int answer_on_stream(struct gateway *gateway, struct stream *stream, struct span message)
+static int answer_on_stream(struct gateway *gateway, struct socket_stream *stream,
+                            struct span message)
 {
     BUFFER(reply);
     buffer_append(&reply, "\0\0", 2);
@@ -108,7 +109,7 @@ static int answer_on_stream(struct gateway *gateway, struct stream *stream, stru
 
 void serve_dns_stream(struct accepted *accepted)
 {
-    struct stream *stream = &accepted->stream;
+    struct socket_stream *stream = &accepted->stream;
     if (accepted->over_limit) {
         struct error ignored;
         report_limit(accepted->gateway, LIMIT_CONNECTIONS, &ignored);

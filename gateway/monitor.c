@@ -8,14 +8,14 @@
 
 /* A request to the monitor. One of each kind is open at a time. */
 struct exchange {
-    struct turn turn;
+    struct task_turn turn;
     struct waiters waiters;
     struct arena *arena; /* where the reply goes, or NULL if none is awaited */
     struct json *reply;
 };
 
-struct monitor {
-    struct stream control;
+struct monitor_link {
+    struct socket_stream control;
     struct exchange secret, question;
     struct arena arena;
     struct json *answers; /* by destination */
@@ -23,7 +23,7 @@ struct monitor {
 
 int monitor_open(struct gateway *gateway, struct arena *arena, struct error *err)
 {
-    struct monitor *monitor = gateway->monitor = arena_new(arena, struct monitor);
+    struct monitor_link *monitor = gateway->monitor = arena_new(arena, struct monitor_link);
     monitor->answers = json_new(&monitor->arena, JSON_OBJECT);
     int r = stream_open(&monitor->control, GATEWAY_FD_CONTROL);
     if (r >= 0) /* or each message that the monitor reads would wake us */
@@ -55,7 +55,7 @@ void monitor_send_fields(const char *type, const char *event, const struct json 
     message_send(GATEWAY_FD_CONTROL, message, NULL);
 }
 
-static int receive(struct monitor *monitor, struct arena *arena, struct json **ret,
+static int receive(struct monitor_link *monitor, struct arena *arena, struct json **ret,
                    struct fd_list *ret_fds)
 {
     int r = 0;
@@ -141,7 +141,7 @@ int monitor_fetch_secret(struct gateway *gateway, const char *broker, struct buf
     return 0;
 }
 
-static void put_question(struct monitor *monitor, const char *destination)
+static void put_question(struct monitor_link *monitor, const char *destination)
 {
     ARENA(arena);
     if (turn_take(&monitor->question.turn) < 0)

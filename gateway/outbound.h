@@ -5,7 +5,7 @@
 
 struct outbound {
     struct gateway *gateway;
-    struct stream *inside, outside;
+    struct socket_stream *inside, outside;
     struct target target;
     struct traffic traffic;
     struct error err;

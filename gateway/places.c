@@ -36,7 +36,7 @@ static void on_reset(void *context)
 }
 
 /* `events` are poll's. */
-static bool may_have_gone(const struct stream *client, short events, uint64_t now)
+static bool may_have_gone(const struct socket_stream *client, short events, uint64_t now)
 {
     int unread;
     if (events & POLLERR)
@@ -99,7 +99,7 @@ static uint8_t hash_of(const struct endpoint *destination)
     return (uint8_t)(hash % 251);
 }
 
-bool place_take(struct gateway *gateway, struct place *place, struct stream *client,
+bool place_take(struct gateway *gateway, struct place *place, struct socket_stream *client,
                 const struct endpoint *destination)
 {
     *place = (struct place){ client, .destination = hash_of(destination) };
@@ -127,7 +127,7 @@ void place_leave(struct gateway *gateway, struct place *place)
     release(gateway, place);
 }
 
-void place_give_way(struct stream *client)
+void place_give_way(struct socket_stream *client)
 {
     struct place *place = client->owner;
     struct pollfd state = { client->fd, POLLRDHUP };

@@ -12,7 +12,7 @@
 
 /* Starts zeroed. Its holder's tasks are in `scope`, which is cancelled if it loses the place. */
 struct place {
-    struct stream *client;
+    struct socket_stream *client;
     struct task_scope scope;
     uint8_t destination; /* a hash */
     bool held;
@@ -21,10 +21,10 @@ struct place {
 };
 
 /* False if every place is held by a client that is still there. */
-MUST_CHECK bool place_take(struct gateway *gateway, struct place *place, struct stream *client,
-                           const struct endpoint *destination);
+MUST_CHECK bool place_take(struct gateway *gateway, struct place *place,
+                           struct socket_stream *client, const struct endpoint *destination);
 /* Once the client's stream is closed, whether it has a place or not. */
 void place_leave(struct gateway *gateway, struct place *place);
 
 /* For something else that clients queue for: ends the connection if its client may have gone. */
-void place_give_way(struct stream *client);
+void place_give_way(struct socket_stream *client);

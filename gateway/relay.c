@@ -45,7 +45,7 @@ static void return_pipe(struct pipe *pipe, bool empty)
     fd_close(&pipe->ends[1]);
 }
 
-static int drain(const struct pipe *pipe, size_t size, struct stream *to)
+static int drain(const struct pipe *pipe, size_t size, struct socket_stream *to)
 {
     int r = stream_charge(to, size);
     while (r >= 0 && size > 0) {
@@ -59,7 +59,7 @@ static int drain(const struct pipe *pipe, size_t size, struct stream *to)
 }
 
 /* Returns how much it moved: 0 at the end, -EAGAIN if nothing has come. */
-static ssize_t splice_once(struct stream *from, struct stream *to)
+static ssize_t splice_once(struct socket_stream *from, struct socket_stream *to)
 {
     struct pipe pipe;
     int r = borrow_pipe(&pipe);
@@ -78,7 +78,7 @@ static ssize_t splice_once(struct stream *from, struct stream *to)
     return r < 0 ? r : n;
 }
 
-int relay_splice(struct stream *from, struct stream *to, UNUSED void *context)
+int relay_splice(struct socket_stream *from, struct socket_stream *to, UNUSED void *context)
 {
     int r = stream_send(to, stream_input(from));
     buffer_free(&from->input);
@@ -91,19 +91,20 @@ int relay_splice(struct stream *from, struct stream *to, UNUSED void *context)
     return r;
 }
 
-struct relay {
-    struct stream *inside, *outside;
+struct duplex {
+    struct socket_stream *inside, *outside;
     int error;
 };
 
-static bool has_hung_up(const struct stream *stream)
+static bool has_hung_up(const struct socket_stream *stream)
 {
     union socket_address peer;
     return getpeername(stream->fd, &peer.any, &(socklen_t){ sizeof(peer) }) < 0;
 }
 
 /* `to` is what the other direction reads. */
-static void end_direction(struct relay *relay, struct stream *from, struct stream *to, int r)
+static void end_direction(struct duplex *relay, struct socket_stream *from,
+                          struct socket_stream *to, int r)
 {
     if (r >= 0 && relay->error == 0) {
         shutdown(to->fd, SHUT_WR);
@@ -119,14 +120,15 @@ static void end_direction(struct relay *relay, struct stream *from, struct strea
 
 static void run_downward(void *argument)
 {
-    struct relay *relay = argument;
+    struct duplex *relay = argument;
     end_direction(relay, relay->outside, relay->inside,
                   relay_splice(relay->outside, relay->inside, NULL));
 }
 
-int relay_run(struct stream *inside, struct stream *outside, relay_pump *upward, void *context)
+int relay_run(struct socket_stream *inside, struct socket_stream *outside, relay_pump *upward,
+              void *context)
 {
-    struct relay relay = { inside, outside };
+    struct duplex relay = { inside, outside };
     struct task_handle downward = { 0 };
     inside->patience = outside->patience = 0;
     task_start(run_downward, &relay, &downward);
@@ -134,7 +136,7 @@ int relay_run(struct stream *inside, struct stream *outside, relay_pump *upward,
     task_join(&downward);
 
     /* A transfer that was cut must not pass for a whole one. */
-    void (*close_stream)(struct stream *) = relay.error < 0 ? stream_reset : stream_close;
+    void (*close_stream)(struct socket_stream *) = relay.error < 0 ? stream_reset : stream_close;
     close_stream(inside);
     close_stream(outside);
     return relay.error;

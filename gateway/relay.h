@@ -4,9 +4,10 @@
 #include "gateway/stream.h"
 
 /* Moves all that `from` sends. Returns 0 at its end. */
-typedef int relay_pump(struct stream *from, struct stream *to, void *context);
+typedef int relay_pump(struct socket_stream *from, struct socket_stream *to, void *context);
 relay_pump relay_splice;
 
 /* Runs `upward` from the sandbox to the outside, splices the other way, and closes both streams.
  * Returns the first error. */
-int relay_run(struct stream *inside, struct stream *outside, relay_pump *upward, void *context);
+int relay_run(struct socket_stream *inside, struct socket_stream *outside, relay_pump *upward,
+              void *context);

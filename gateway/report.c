@@ -56,7 +56,7 @@ int decision_to_error(struct decision decision, struct error *err)
                 decision.reason);
 }
 
-int report_limit(struct gateway *gateway, enum limit limit, struct error *err)
+int report_limit(struct gateway *gateway, enum network_limit limit, struct error *err)
 {
     error_set(err, "%s (an operator can raise network.limits.%s)", limits[limit].what,
               limits[limit].key);

@@ -10,7 +10,7 @@
 #define DENIED_PACKAGE (-ENOPKG)
 #define DENIED_BY_LIMIT (-EDQUOT)
 
-enum limit {
+enum network_limit {
     LIMIT_CONNECTIONS,
     LIMIT_LOOKUPS,
     LIMIT_NAMES,
@@ -25,7 +25,7 @@ bool is_denial(int code);
 /* 0 if it allows; else one of the errors above, with its reason. */
 MUST_CHECK int decision_to_error(struct decision decision, struct error *err);
 /* Says so, the first time, and returns DENIED_BY_LIMIT. */
-int report_limit(struct gateway *gateway, enum limit limit, struct error *err);
+int report_limit(struct gateway *gateway, enum network_limit limit, struct error *err);
 
 struct attempt {
     const char *event;

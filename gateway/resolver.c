@@ -24,8 +24,8 @@ enum {
     SOCKETS_MAX = 4 * RESOLVERS_MAX,
 };
 
-struct entry {
-    TAILQ_ENTRY(entry) link;
+struct cached_name {
+    TAILQ_ENTRY(cached_name) link;
     struct name name;
     struct answer answer;
     int status; /* of c-ares */
@@ -39,7 +39,7 @@ struct resolver {
     ares_channel channel;
     sd_event_source *sockets[SOCKETS_MAX];
     struct buffer caller_hosts, own_hosts;
-    TAILQ_HEAD(, entry) cache; /* oldest first */
+    TAILQ_HEAD(, cached_name) cache; /* oldest first */
     size_t cached;
     int socket_type; /* of the one that c-ares is about to connect */
 };
@@ -187,7 +187,7 @@ static void add_family(struct answer *answer, const struct ares_addrinfo *result
 
 static void on_answer(void *context, int status, UNUSED int timeouts, struct ares_addrinfo *result)
 {
-    struct entry *entry = context;
+    struct cached_name *entry = context;
     int ttl = TTL_MAX_SECONDS;
     entry->answer = (struct answer){ 0 };
     if (result) {
@@ -204,9 +204,9 @@ static void on_answer(void *context, int status, UNUSED int timeouts, struct are
 }
 
 /* Entries that are in use or pending stay, within the limits on connections and names. */
-static struct entry *find_entry(struct resolver *resolver, const struct name *name)
+static struct cached_name *find_entry(struct resolver *resolver, const struct name *name)
 {
-    struct entry *entry, *unused = NULL;
+    struct cached_name *entry, *unused = NULL;
     for (entry = TAILQ_FIRST(&resolver->cache); entry; entry = TAILQ_NEXT(entry, link)) {
         if (text_is(entry->name.text, name->text))
             return entry;
@@ -220,12 +220,12 @@ static struct entry *find_entry(struct resolver *resolver, const struct name *na
         entry = must_calloc(1, sizeof(*entry));
         resolver->cached++;
     }
-    *entry = (struct entry){ .name = *name };
+    *entry = (struct cached_name){ .name = *name };
     TAILQ_INSERT_TAIL(&resolver->cache, entry, link);
     return entry;
 }
 
-static void send_query(struct resolver *resolver, struct entry *entry)
+static void send_query(struct resolver *resolver, struct cached_name *entry)
 {
     BUFFER(absolute);
     buffer_printf(&absolute, "%s.", entry->name.text);
@@ -235,7 +235,7 @@ static void send_query(struct resolver *resolver, struct entry *entry)
 }
 
 /* Those who wait also drive c-ares's time-outs, so an idle resolver needs no timer. */
-static int await_answer(struct resolver *resolver, struct entry *entry)
+static int await_answer(struct resolver *resolver, struct cached_name *entry)
 {
     int r = 0;
     entry->users++;
@@ -263,7 +263,7 @@ int resolver_resolve(struct gateway *gateway, const struct candidates *candidate
     }
     int status = ARES_ENOTFOUND;
     for (size_t i = 0; i < candidates->count && status != ARES_ETIMEOUT; i++) {
-        struct entry *entry = find_entry(resolver, &candidates->names[i]);
+        struct cached_name *entry = find_entry(resolver, &candidates->names[i]);
         if (!entry->pending && entry->expires <= clock_boot_usec()) {
             if (gateway->totals.lookups++ >= gateway->policy->limits.lookups)
                 return report_limit(gateway, LIMIT_LOOKUPS, err);

@@ -12,7 +12,7 @@ void start_listeners(struct gateway *gateway);
 /* A connection that a listener took. */
 struct accepted {
     struct gateway *gateway;
-    struct stream stream;
+    struct socket_stream stream;
     struct endpoint source;
     struct endpoint destination; /* before the firewall redirected it */
     bool over_limit;             /* it is only to be reported, with no waiting */

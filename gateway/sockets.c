@@ -44,13 +44,13 @@ int sockets_open(int type, const struct endpoint *to)
     return place(new_order(&arena, type == SOCK_DGRAM ? "udp" : "tcp", to));
 }
 
-int sockets_connect(const struct endpoint *to, uint64_t patience, struct stream *ret)
+int sockets_connect(const struct endpoint *to, uint64_t patience, struct socket_stream *ret)
 {
     int fd = sockets_open(SOCK_STREAM, to);
     return fd < 0 ? fd : stream_await_connection(ret, fd, patience);
 }
 
-static int take_outcome(int outcome, struct stream *ret, struct error *err)
+static int take_outcome(int outcome, struct socket_stream *ret, struct error *err)
 {
     CLEANUP(fd_list_close) struct fd_list fds = { 0 };
     FREED char *message = must_realloc(NULL, OUTCOME_MAX);
@@ -68,7 +68,7 @@ static int take_outcome(int outcome, struct stream *ret, struct error *err)
 }
 
 int sockets_tunnel(const struct endpoint *proxy, const struct tunnel_order *tunnel,
-                   uint64_t patience, struct stream *ret, struct error *err)
+                   uint64_t patience, struct socket_stream *ret, struct error *err)
 {
     ARENA(arena);
     STREAM(outcome);

@@ -10,11 +10,12 @@ void sockets_watch_dialler(void);
 
 /* Returns a socket that is connecting. `type` is SOCK_STREAM or SOCK_DGRAM. */
 MUST_CHECK int sockets_open(int type, const struct endpoint *to);
-MUST_CHECK int sockets_connect(const struct endpoint *to, uint64_t patience, struct stream *ret);
+MUST_CHECK int sockets_connect(const struct endpoint *to, uint64_t patience,
+                               struct socket_stream *ret);
 
 struct tunnel_order {
     const struct endpoint *peer;
     const char *credentials; /* or NULL */
 };
 MUST_CHECK int sockets_tunnel(const struct endpoint *proxy, const struct tunnel_order *tunnel,
-                              uint64_t patience, struct stream *ret, struct error *err);
+                              uint64_t patience, struct socket_stream *ret, struct error *err);

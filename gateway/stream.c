@@ -16,7 +16,7 @@ enum {
 
 static int on_ready(UNUSED sd_event_source *source, UNUSED int fd, uint32_t events, void *context)
 {
-    struct stream *stream = context;
+    struct socket_stream *stream = context;
     if (events & EPOLLERR && stream->on_reset)
         stream->on_reset(stream->owner);
     if (events & ~EPOLLOUT)
@@ -26,9 +26,9 @@ static int on_ready(UNUSED sd_event_source *source, UNUSED int fd, uint32_t even
     return 0;
 }
 
-int stream_open(struct stream *stream, int fd)
+int stream_open(struct socket_stream *stream, int fd)
 {
-    *stream = (struct stream){ .fd = fd };
+    *stream = (struct socket_stream){ .fd = fd };
     int r = sd_event_add_io(tasks_event(), &stream->source, fd, EPOLLIN | EPOLLOUT | EPOLLET,
                             on_ready, stream);
     if (r < 0)
@@ -42,7 +42,7 @@ static bool has_peer(int fd)
     return getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) }) == 0;
 }
 
-int stream_await_connection(struct stream *stream, int fd, uint64_t patience)
+int stream_await_connection(struct socket_stream *stream, int fd, uint64_t patience)
 {
     int r = stream_open(stream, fd), error = 0;
     stream->patience = patience;
@@ -56,7 +56,7 @@ int stream_await_connection(struct stream *stream, int fd, uint64_t patience)
     return r;
 }
 
-void stream_close(struct stream *stream)
+void stream_close(struct socket_stream *stream)
 {
     if (!stream->source)
         return;
@@ -65,16 +65,16 @@ void stream_close(struct stream *stream)
     sd_event_source_disable_unref(stream->source);
     fd_close(&stream->fd);
     buffer_free(&stream->input);
-    *stream = (struct stream){ 0 };
+    *stream = (struct socket_stream){ 0 };
 }
 
-static bool is_delivering(const struct stream *stream)
+static bool is_delivering(const struct socket_stream *stream)
 {
     int queued;
     return ioctl(stream->fd, TIOCOUTQ, &queued) == 0 && queued > 0 && has_peer(stream->fd);
 }
 
-void stream_reset(struct stream *stream)
+void stream_reset(struct socket_stream *stream)
 {
     if (!stream->source)
         return;
@@ -93,7 +93,7 @@ void stream_reset(struct stream *stream)
     stream_close(stream);
 }
 
-int stream_wait(struct stream *stream, bool for_writing)
+int stream_wait(struct socket_stream *stream, bool for_writing)
 {
     int r = stream->broken
                 ? 0
@@ -102,20 +102,20 @@ int stream_wait(struct stream *stream, bool for_writing)
     return stream->broken ? -ECONNABORTED : r;
 }
 
-void stream_set_patience(struct stream *stream, uint64_t usec)
+void stream_set_patience(struct socket_stream *stream, uint64_t usec)
 {
     stream->patience = usec;
     task_wake(&stream->readers);
     task_wake(&stream->writers);
 }
 
-void stream_break(struct stream *stream)
+void stream_break(struct socket_stream *stream)
 {
     stream->broken = true;
     stream_set_patience(stream, 0);
 }
 
-static ssize_t receive_plain(struct stream *stream, void *data, size_t size)
+static ssize_t receive_plain(struct socket_stream *stream, void *data, size_t size)
 {
     for (;;) {
         ssize_t n = recv(stream->fd, data, size, 0);
@@ -125,7 +125,7 @@ static ssize_t receive_plain(struct stream *stream, void *data, size_t size)
     }
 }
 
-static ssize_t send_plain(struct stream *stream, const void *data, size_t size)
+static ssize_t send_plain(struct socket_stream *stream, const void *data, size_t size)
 {
     for (;;) {
         ssize_t n = send(stream->fd, data, size, MSG_NOSIGNAL);
@@ -135,7 +135,7 @@ static ssize_t send_plain(struct stream *stream, const void *data, size_t size)
     }
 }
 
-ssize_t stream_receive(struct stream *stream)
+ssize_t stream_receive(struct socket_stream *stream)
 {
     /* Shared, since no other task runs between a read that succeeds and the copy. */
     static char chunk[RECEIVE_SIZE];
@@ -153,7 +153,7 @@ ssize_t stream_receive(struct stream *stream)
     return n;
 }
 
-int stream_charge(struct stream *stream, size_t size)
+int stream_charge(struct socket_stream *stream, size_t size)
 {
     struct traffic *traffic = stream->traffic;
     if (size > 0)
@@ -169,7 +169,7 @@ int stream_charge(struct stream *stream, size_t size)
     return 0;
 }
 
-int stream_send(struct stream *stream, struct span data)
+int stream_send(struct socket_stream *stream, struct span data)
 {
     ssize_t n = stream_charge(stream, data.size);
     while (n >= 0 && span_skip(&data, (size_t)n) && data.size > 0)

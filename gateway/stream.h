@@ -12,15 +12,15 @@ struct traffic {
 };
 
 /* TLS, which does its own waiting through stream_wait. */
-struct stream;
+struct socket_stream;
 struct stream_layer {
-    ssize_t (*receive)(struct stream *stream, void *data, size_t size);
-    ssize_t (*send)(struct stream *stream, const void *data, size_t size);
-    void (*free)(struct stream *stream);
+    ssize_t (*receive)(struct socket_stream *stream, void *data, size_t size);
+    ssize_t (*send)(struct socket_stream *stream, const void *data, size_t size);
+    void (*free)(struct socket_stream *stream);
 };
 
 /* Starts zeroed, and must not move while it is open. */
-struct stream {
+struct socket_stream {
     sd_event_source *source; /* NULL while it is closed */
     int fd;
     struct waiters readers, writers;
@@ -38,29 +38,29 @@ struct stream {
 };
 
 /* Owns `fd`, which does not block, even if it fails. */
-MUST_CHECK int stream_open(struct stream *stream, int fd);
+MUST_CHECK int stream_open(struct socket_stream *stream, int fd);
 /* The same for a TCP socket that is connecting. */
-MUST_CHECK int stream_await_connection(struct stream *stream, int fd, uint64_t patience);
-void stream_close(struct stream *stream);
-#define STREAM(name) CLEANUP(stream_close) struct stream name = { 0 }
+MUST_CHECK int stream_await_connection(struct socket_stream *stream, int fd, uint64_t patience);
+void stream_close(struct socket_stream *stream);
+#define STREAM(name) CLEANUP(stream_close) struct socket_stream name = { 0 }
 /* Closes so that the peer sees an error rather than an end, once it has what was written. After a
  * refusal it waits for the peer to close instead, since a reset could overtake the reason. */
-void stream_reset(struct stream *stream);
+void stream_reset(struct socket_stream *stream);
 
 /* Only after a call on `fd` gave EAGAIN, since the events are edges. */
-MUST_CHECK int stream_wait(struct stream *stream, bool for_writing);
+MUST_CHECK int stream_wait(struct socket_stream *stream, bool for_writing);
 /* Makes every wait on it fail, in any task. */
-void stream_break(struct stream *stream);
+void stream_break(struct socket_stream *stream);
 /* Also for waits that have begun. */
-void stream_set_patience(struct stream *stream, uint64_t usec);
+void stream_set_patience(struct socket_stream *stream, uint64_t usec);
 
 /* Appends to `input`, and returns how much: 0 at the end. */
-MUST_CHECK ssize_t stream_receive(struct stream *stream);
-int stream_send(struct stream *stream, struct span data);
+MUST_CHECK ssize_t stream_receive(struct socket_stream *stream);
+int stream_send(struct socket_stream *stream, struct span data);
 /* Takes `size` bytes from the budget, for a caller that writes to `fd` itself. */
-MUST_CHECK int stream_charge(struct stream *stream, size_t size);
+MUST_CHECK int stream_charge(struct socket_stream *stream, size_t size);
 
-static inline struct span stream_input(const struct stream *stream)
+static inline struct span stream_input(const struct socket_stream *stream)
 {
     return span_of(buffer_text(&stream->input), stream->input.size);
 }

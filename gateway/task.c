@@ -14,7 +14,7 @@ enum {
     TIMER_ACCURACY_USEC = 1000,
 };
 
-struct task {
+struct coroutine {
     ucontext_t context;
     void *stack;
     void (*run)(void *argument);
@@ -23,17 +23,17 @@ struct task {
     struct task_scope *scope;
     bool ready, timed_out, ended;
     unsigned steps;
-    struct task *next_waiter, **waiter_link;
-    LIST_ENTRY(task) of_all;
-    STAILQ_ENTRY(task) of_ready;
+    struct coroutine *next_waiter, **waiter_link;
+    LIST_ENTRY(coroutine) of_all;
+    STAILQ_ENTRY(coroutine) of_ready;
 };
 
 static struct {
     sd_event *event;
     ucontext_t context;
-    struct task *current;
-    LIST_HEAD(, task) all;
-    STAILQ_HEAD(, task) ready;
+    struct coroutine *current;
+    LIST_HEAD(, coroutine) all;
+    STAILQ_HEAD(, coroutine) ready;
     size_t ready_count;
     bool cancelled;
 } scheduler;
@@ -49,7 +49,7 @@ sd_event *tasks_event(void)
     return scheduler.event;
 }
 
-static void make_ready(struct task *task)
+static void make_ready(struct coroutine *task)
 {
     if (task->waiter_link) {
         *task->waiter_link = task->next_waiter;
@@ -66,15 +66,15 @@ static void make_ready(struct task *task)
 
 static void enter_task(void)
 {
-    struct task *task = scheduler.current;
+    struct coroutine *task = scheduler.current;
     task->run(task->argument);
     task->ended = true;
 }
 
 void task_start(void (*run)(void *argument), void *argument, struct task_handle *handle)
 {
-    struct task *task = must_calloc(1, sizeof(*task));
-    *task = (struct task){ .run = run, .argument = argument, .handle = handle };
+    struct coroutine *task = must_calloc(1, sizeof(*task));
+    *task = (struct coroutine){ .run = run, .argument = argument, .handle = handle };
     task->scope = scheduler.current ? scheduler.current->scope : NULL;
     task->stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
@@ -90,7 +90,7 @@ void task_start(void (*run)(void *argument), void *argument, struct task_handle 
     make_ready(task);
 }
 
-static void finish(struct task *task)
+static void finish(struct coroutine *task)
 {
     if (task->handle) {
         task->handle->running = false;
@@ -103,7 +103,7 @@ static void finish(struct task *task)
 
 static void run_next(void)
 {
-    struct task *task = STAILQ_FIRST(&scheduler.ready);
+    struct coroutine *task = STAILQ_FIRST(&scheduler.ready);
     STAILQ_REMOVE_HEAD(&scheduler.ready, of_ready);
     scheduler.ready_count--;
     task->ready = false;
@@ -132,7 +132,7 @@ int tasks_run(void)
 void tasks_cancel(void)
 {
     scheduler.cancelled = true;
-    for (struct task *task = LIST_FIRST(&scheduler.all); task; task = LIST_NEXT(task, of_all))
+    for (struct coroutine *task = LIST_FIRST(&scheduler.all); task; task = LIST_NEXT(task, of_all))
         if (task != scheduler.current)
             make_ready(task);
 }
@@ -147,7 +147,7 @@ struct task_scope *task_enter_scope(struct task_scope *scope)
 void task_scope_cancel(struct task_scope *scope, const char *why)
 {
     scope->cancelled = scope->cancelled ?: why;
-    for (struct task *task = LIST_FIRST(&scheduler.all); task; task = LIST_NEXT(task, of_all))
+    for (struct coroutine *task = LIST_FIRST(&scheduler.all); task; task = LIST_NEXT(task, of_all))
         if (task->scope == scope && task != scheduler.current)
             make_ready(task);
 }
@@ -165,7 +165,7 @@ static bool is_cancelled(void)
 
 static void suspend(struct waiters *waiters)
 {
-    struct task *task = scheduler.current;
+    struct coroutine *task = scheduler.current;
     if (waiters) {
         task->next_waiter = waiters->first;
         task->waiter_link = &waiters->first;
@@ -184,7 +184,7 @@ void task_join(struct task_handle *handle)
 
 static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
-    struct task *task = context;
+    struct coroutine *task = context;
     task->timed_out = !task->ready;
     make_ready(task);
     return 0;
@@ -192,7 +192,7 @@ static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now, void
 
 int task_wait(struct waiters *waiters, uint64_t deadline)
 {
-    struct task *task = scheduler.current;
+    struct coroutine *task = scheduler.current;
     CLEANUP(sd_event_source_unrefp) sd_event_source *timer = NULL;
     if (is_cancelled())
         return -ECANCELED;
@@ -222,7 +222,7 @@ int task_share(void)
     return is_cancelled() ? -ECANCELED : 0;
 }
 
-int turn_take(struct turn *turn)
+int turn_take(struct task_turn *turn)
 {
     while (turn->taken) {
         int r = task_wait(&turn->waiters, NO_DEADLINE);
@@ -233,7 +233,7 @@ int turn_take(struct turn *turn)
     return 0;
 }
 
-void turn_release(struct turn *turn)
+void turn_release(struct task_turn *turn)
 {
     turn->taken = false;
     task_wake(&turn->waiters);

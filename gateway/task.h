@@ -14,7 +14,7 @@
 
 /* The tasks that wait for one thing. */
 struct waiters {
-    struct task *first;
+    struct coroutine *first;
 };
 
 MUST_CHECK int tasks_init(void);
@@ -53,9 +53,9 @@ void task_wake(struct waiters *waiters);
 MUST_CHECK int task_share(void);
 
 /* For what only one task at a time may do across waits. */
-struct turn {
+struct task_turn {
     bool taken;
     struct waiters waiters;
 };
-MUST_CHECK int turn_take(struct turn *turn);
-void turn_release(struct turn *turn);
+MUST_CHECK int turn_take(struct task_turn *turn);
+void turn_release(struct task_turn *turn);

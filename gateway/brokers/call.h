@@ -11,18 +11,18 @@ struct broker_state {
     uint64_t rate_clock;     /* when the calls so far will have been paid for */
 };
 
-struct call {
+struct broker_call {
     struct gateway *gateway;
     struct broker_state *broker;
     struct arena *arena;
 
-    struct stream *inside;
+    struct socket_stream *inside;
     struct http_head *request;
     const char *method, *path; /* the path is canonical */
     struct span query;         /* with its "?" */
     const char *rule;
 
-    struct stream outside;
+    struct socket_stream outside;
     struct target target;
     struct traffic traffic;
     struct buffer secret; /* empty unless one goes to this upstream */
@@ -39,18 +39,18 @@ struct call {
 /* In upstream.c. Each fails with the call's `err` set. */
 
 /* For a wait past limits.silence. `who` is "the upstream", "the sandbox" or the like. */
-MUST_CHECK int call_refuse_silence(struct call *call, const char *who);
+MUST_CHECK int call_refuse_silence(struct broker_call *call, const char *who);
 /* Charges the rate, connects, and sends a head of `headers` and the secret. The secret goes only to
  * the broker's own upstream. */
-MUST_CHECK int upstream_begin(struct call *call, const struct url *url, const char *method,
+MUST_CHECK int upstream_begin(struct broker_call *call, const struct url *url, const char *method,
                               const char *target, const char *headers);
-MUST_CHECK int upstream_receive_head(struct call *call, struct http_head **ret);
+MUST_CHECK int upstream_receive_head(struct broker_call *call, struct http_head **ret);
 /* Within `limit`, and the broker's own limit on responses. */
-MUST_CHECK int upstream_receive_body(struct call *call, const struct http_head *head,
+MUST_CHECK int upstream_receive_body(struct broker_call *call, const struct http_head *head,
                                      uint64_t limit, http_sink *sink, void *context);
 /* Starts the response to the sandbox, and returns how to write its body. */
-MUST_CHECK int call_answer(struct call *call, const struct http_head *response, const char *headers,
-                           struct http_writer *ret);
+MUST_CHECK int call_answer(struct broker_call *call, const struct http_head *response,
+                           const char *headers, struct http_writer *ret);
 
 /* In forward.c: a call that the broker's rules allow goes to the upstream. */
-MUST_CHECK int call_forward(struct call *call);
+MUST_CHECK int call_forward(struct broker_call *call);

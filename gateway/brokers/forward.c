@@ -39,7 +39,7 @@ static bool omit_from_response(struct span name, const void *context)
     return config->header && http_name_is(name, "Set-Cookie");
 }
 
-static int refuse_size(struct call *call)
+static int refuse_size(struct broker_call *call)
 {
     return call_refuse(call, 413, DENIED,
                        "the request is larger than %s (an operator can raise the broker's "
@@ -47,7 +47,7 @@ static int refuse_size(struct call *call)
                        format_size(call->broker->config->limits.request).text);
 }
 
-static int send_body(struct call *call)
+static int send_body(struct broker_call *call)
 {
     struct http_writer writer = { &call->outside, call->request->framing };
     int r = 0;
@@ -73,7 +73,7 @@ static int send_body(struct call *call)
     return r < 0 ? fail_code(&call->err, r, "cannot pass the request on") : 0;
 }
 
-static int send_request(struct call *call)
+static int send_request(struct broker_call *call)
 {
     const struct broker *config = call->broker->config;
     const struct http_head *request = call->request;
@@ -113,7 +113,7 @@ static bool is_encoded(const struct http_head *response)
     return false;
 }
 
-static int send_response(struct call *call, struct http_head *response)
+static int send_response(struct broker_call *call, struct http_head *response)
 {
     BUFFER(phrase);
     BUFFER(headers);
@@ -135,7 +135,7 @@ static int send_response(struct call *call, struct http_head *response)
     return r;
 }
 
-int call_forward(struct call *call)
+int call_forward(struct broker_call *call)
 {
     const struct broker_rule *rule =
         broker_find_rule(call->broker->config, call->method, call->path);

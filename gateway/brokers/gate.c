@@ -26,23 +26,23 @@ enum {
     COPY_SIZE = 128 * 1024
 };
 
-struct offer {
+struct offered_file {
     struct index_link link;
-    struct offer *next;
+    struct offered_file *next;
 };
 
 /* What the mirror's page for a pinned project offered, when it was last read. */
 struct project {
     const char *name;
     struct arena arena;
-    struct offer *offers;
+    struct offered_file *offers;
     struct project *next;
 };
 
 struct gate {
     struct pin *pins;
     struct project *projects;
-    struct call *holder; /* one page or file at a time is held in memory */
+    struct broker_call *holder; /* one page or file at a time is held in memory */
     uint64_t held_since;
     struct waiters waiters;
 };
@@ -99,8 +99,8 @@ static bool is_pinned(const struct gate *gate, const char *project, const char *
     return false;
 }
 
-static int fetch(struct call *call, const struct url *url, const char *headers, uint64_t limit,
-                 http_sink *sink, void *context)
+static int fetch(struct broker_call *call, const struct url *url, const char *headers,
+                 uint64_t limit, http_sink *sink, void *context)
 {
     struct http_head *response;
     int r = upstream_begin(call, url, "GET", (const char *)url->rest.data, headers);
@@ -124,8 +124,9 @@ static int collect(struct span data, void *buffer)
 static void keep_offer(struct project *project, const struct index_link *link)
 {
     struct arena *arena = &project->arena;
-    struct offer *offer = arena_new(arena, struct offer);
-    *offer = (struct offer){ { link->url, arena_strdup(arena, link->file) }, project->offers };
+    struct offered_file *offer = arena_new(arena, struct offered_file);
+    *offer =
+        (struct offered_file){ { link->url, arena_strdup(arena, link->file) }, project->offers };
     offer->link.url.rest.data =
         (uint8_t *)arena_copy(arena, link->url.rest.data, link->url.rest.size);
     if (link->sha256)
@@ -135,7 +136,7 @@ static void keep_offer(struct project *project, const struct index_link *link)
     project->offers = offer;
 }
 
-static int read_page(struct call *call, struct project *project)
+static int read_page(struct broker_call *call, struct project *project)
 {
     ARENA(scratch);
     BUFFER(text);
@@ -159,7 +160,7 @@ static int read_page(struct call *call, struct project *project)
     return 0;
 }
 
-static int answer(struct call *call, const char *type, uint64_t length)
+static int answer(struct broker_call *call, const char *type, uint64_t length)
 {
     struct http_writer writer;
     struct http_head *head = arena_new(call->arena, struct http_head);
@@ -171,20 +172,20 @@ static int answer(struct call *call, const char *type, uint64_t length)
                        &writer);
 }
 
-static int send_piece(struct call *call, struct span data)
+static int send_piece(struct broker_call *call, struct span data)
 {
     int r = text_is(call->method, "HEAD") ? 0 : stream_send(call->inside, data);
     return r < 0 ? fail_code(&call->err, r, "cannot answer the sandbox") : 0;
 }
 
-static int serve_page(struct call *call, struct project *project)
+static int serve_page(struct broker_call *call, struct project *project)
 {
     int r = read_page(call, project);
     if (r < 0)
         return r;
     BUFFER(page);
     buffer_append_text(&page, "<!DOCTYPE html>\n<html><body>\n");
-    for (const struct offer *offer = project->offers; offer; offer = offer->next) {
+    for (const struct offered_file *offer = project->offers; offer; offer = offer->next) {
         const struct index_link *link = &offer->link;
         buffer_printf(&page, "<a href=\"/files/%s/%s%s%s\"", project->name, link->file,
                       link->sha256 ? "#sha256=" : "", link->sha256 ? link->sha256 : "");
@@ -219,7 +220,7 @@ static int spool_add(struct span data, void *context)
     return fd_write_all(spool->fd, data.data, data.size);
 }
 
-static int spool_send(struct call *call, const struct spool *spool)
+static int spool_send(struct broker_call *call, const struct spool *spool)
 {
     FREED char *piece = must_realloc(NULL, COPY_SIZE);
     int r = answer(call, "application/octet-stream", spool->size);
@@ -233,7 +234,7 @@ static int spool_send(struct call *call, const struct spool *spool)
     return r;
 }
 
-static int check_hash(struct call *call, const char *project, const struct index_link *link,
+static int check_hash(struct broker_call *call, const char *project, const struct index_link *link,
                       const struct spool *spool)
 {
     uint8_t digest[EVP_MAX_MD_SIZE];
@@ -250,7 +251,7 @@ static int check_hash(struct call *call, const char *project, const struct index
                        digits);
 }
 
-static int check_origin(struct call *call, const struct url *url)
+static int check_origin(struct broker_call *call, const struct url *url)
 {
     const struct broker *config = call->broker->config;
     for (size_t i = 0; i <= config->file_origin_count; i++) {
@@ -265,12 +266,12 @@ static int check_origin(struct call *call, const struct url *url)
                        endpoint_format(&url->origin, url->tls ? 443 : 80).text);
 }
 
-static int serve_file(struct call *call, struct project *project, const char *file)
+static int serve_file(struct broker_call *call, struct project *project, const char *file)
 {
     int r = project->offers ? 0 : read_page(call, project);
     if (r < 0)
         return r;
-    const struct offer *offer = project->offers;
+    const struct offered_file *offer = project->offers;
     while (offer && !text_is(offer->link.file, file))
         offer = offer->next;
     if (!offer)
@@ -289,7 +290,7 @@ static int serve_file(struct call *call, struct project *project, const char *fi
 }
 
 /* A client that gave up on a mirror that hangs must not keep the others waiting. */
-static int take_turn(struct gate *gate, struct call *call)
+static int take_turn(struct gate *gate, struct broker_call *call)
 {
     while (gate->holder) {
         uint64_t now = clock_boot_usec();
@@ -304,7 +305,7 @@ static int take_turn(struct gate *gate, struct call *call)
     return 0;
 }
 
-int gate_serve(struct call *call)
+int gate_serve(struct broker_call *call)
 {
     BUFFER(file);
     struct gate *gate = call->broker->gate;

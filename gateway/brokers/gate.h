@@ -9,4 +9,4 @@
 
 MUST_CHECK int gate_load(struct arena *arena, const char *requirements, struct gate **ret,
                          struct error *err);
-MUST_CHECK int gate_serve(struct call *call);
+MUST_CHECK int gate_serve(struct broker_call *call);

@@ -52,7 +52,7 @@ static int prepare(struct gateway *gateway, struct arena *arena, struct error *e
     return 0;
 }
 
-static int check_request(struct call *call)
+static int check_request(struct broker_call *call)
 {
     const struct http_head *request = call->request;
     const uint8_t *mark = memchr(request->target.data, '?', request->target.size);
@@ -74,7 +74,7 @@ static int check_request(struct call *call)
 }
 
 /* The query is left out, since it may hold what a user typed. */
-static void report_call(struct call *call, int code, uint64_t began)
+static void report_call(struct broker_call *call, int code, uint64_t began)
 {
     const char *name = call->broker->config->name;
     struct attempt attempt = { "broker", json_new(call->arena, JSON_OBJECT), name };
@@ -95,7 +95,7 @@ static void report_call(struct call *call, int code, uint64_t began)
 }
 
 /* `r` is how the request was received. */
-static int handle(struct call *call, int r)
+static int handle(struct broker_call *call, int r)
 {
     uint64_t began = clock_boot_usec();
     if (r < 0) {
@@ -121,13 +121,15 @@ static int handle(struct call *call, int r)
     return r;
 }
 
-static void serve(struct gateway *gateway, const struct broker *broker, struct stream *inside)
+static void serve(struct gateway *gateway, const struct broker *broker,
+                  struct socket_stream *inside)
 {
     for (;;) {
         ARENA(arena);
-        struct call call = { gateway,
-                             &gateway->brokers->states[broker - gateway->profile.brokers.items],
-                             &arena, inside, .traffic = { .budget = &gateway->send_budget } };
+        struct broker_call call = {
+            gateway, &gateway->brokers->states[broker - gateway->profile.brokers.items], &arena,
+            inside, .traffic = { .budget = &gateway->send_budget }
+        };
         inside->patience = 0;
         int r = http_receive_request(inside, &arena, &call.request, &call.err);
         if (r < 0 && r != -EBADMSG)

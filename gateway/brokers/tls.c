@@ -80,7 +80,7 @@ int tls_trust_load(struct arena *arena, const char *ca_file, struct tls_trust **
 }
 
 /* After a call that did not succeed: 1 to try again, 0 at the stream's end, or an error. */
-static int recover(struct stream *stream, int result)
+static int recover(struct socket_stream *stream, int result)
 {
     int kind = SSL_get_error(stream->layer_state, result);
     if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE) {
@@ -93,7 +93,7 @@ static int recover(struct stream *stream, int result)
     return kind == SSL_ERROR_SYSCALL ? -ECONNRESET : -EPROTO;
 }
 
-static ssize_t tls_receive(struct stream *stream, void *data, size_t size)
+static ssize_t tls_receive(struct socket_stream *stream, void *data, size_t size)
 {
     int n, r = 1;
     ERR_clear_error();
@@ -102,7 +102,7 @@ static ssize_t tls_receive(struct stream *stream, void *data, size_t size)
     return r > 0 ? n : r;
 }
 
-static ssize_t tls_send(struct stream *stream, const void *data, size_t size)
+static ssize_t tls_send(struct socket_stream *stream, const void *data, size_t size)
 {
     int n, r = 1;
     ERR_clear_error();
@@ -111,7 +111,7 @@ static ssize_t tls_send(struct stream *stream, const void *data, size_t size)
     return r > 0 ? n : r == 0 ? -EPIPE : r;
 }
 
-static void tls_free(struct stream *stream)
+static void tls_free(struct socket_stream *stream)
 {
     SSL_free(stream->layer_state);
 }
@@ -127,7 +127,7 @@ static bool expect_server(SSL *session, const struct endpoint *server)
            SSL_set_tlsext_host_name(session, server->name.text);
 }
 
-int tls_start(struct tls_trust *trust, struct stream *stream, const struct endpoint *server,
+int tls_start(struct tls_trust *trust, struct socket_stream *stream, const struct endpoint *server,
               struct error *err)
 {
     static const struct stream_layer layer = { tls_receive, tls_send, tls_free };

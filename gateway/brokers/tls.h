@@ -12,5 +12,5 @@ struct tls_trust;
 MUST_CHECK int tls_trust_load(struct arena *arena, const char *ca_file, struct tls_trust **ret,
                               struct error *err);
 /* Shakes hands, after which the stream is read and written as before. */
-MUST_CHECK int tls_start(struct tls_trust *trust, struct stream *stream,
+MUST_CHECK int tls_start(struct tls_trust *trust, struct socket_stream *stream,
                          const struct endpoint *server, struct error *err);

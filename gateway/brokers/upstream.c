@@ -11,7 +11,7 @@
 #define MINUTE (60 * USEC_PER_SEC)
 
 /* A minute's calls may come at once; after that they come evenly. */
-static int charge_rate(struct call *call)
+static int charge_rate(struct broker_call *call)
 {
     struct broker_state *broker = call->broker;
     uint64_t now = clock_boot_usec();
@@ -25,7 +25,7 @@ static int charge_rate(struct call *call)
     return 0;
 }
 
-static int fetch_secret(struct call *call, const struct url *url)
+static int fetch_secret(struct broker_call *call, const struct url *url)
 {
     const struct broker *config = call->broker->config;
     buffer_free(&call->secret);
@@ -38,7 +38,7 @@ static int fetch_secret(struct call *call, const struct url *url)
     return r;
 }
 
-static int connect_to(struct call *call, const struct url *url)
+static int connect_to(struct broker_call *call, const struct url *url)
 {
     stream_close(&call->outside);
     if (call->gateway->send_budget == 0)
@@ -52,8 +52,8 @@ static int connect_to(struct call *call, const struct url *url)
     return url->tls ? tls_start(call->broker->trust, &call->outside, &url->origin, &call->err) : 0;
 }
 
-int upstream_begin(struct call *call, const struct url *url, const char *method, const char *target,
-                   const char *headers)
+int upstream_begin(struct broker_call *call, const struct url *url, const char *method,
+                   const char *target, const char *headers)
 {
     const struct broker *config = call->broker->config;
     int r = charge_rate(call);
@@ -74,7 +74,7 @@ int upstream_begin(struct call *call, const struct url *url, const char *method,
     return r < 0 ? fail_code(&call->err, r, "cannot send to the upstream") : 0;
 }
 
-static int refuse_size(struct call *call, uint64_t limit)
+static int refuse_size(struct broker_call *call, uint64_t limit)
 {
     return call_refuse(call, 502, DENIED, "the response is larger than %s%s",
                        format_size(limit).text,
@@ -83,7 +83,7 @@ static int refuse_size(struct call *call, uint64_t limit)
                            : " (an operator can raise the broker's limits.response)");
 }
 
-int call_refuse_silence(struct call *call, const char *who)
+int call_refuse_silence(struct broker_call *call, const char *who)
 {
     return call_refuse(call, 504, -ETIMEDOUT,
                        "%s was silent for %s (an operator can raise the broker's "
@@ -91,7 +91,7 @@ int call_refuse_silence(struct call *call, const char *who)
                        who, format_duration(call->broker->config->limits.silence).text);
 }
 
-int upstream_receive_head(struct call *call, struct http_head **ret)
+int upstream_receive_head(struct broker_call *call, struct http_head **ret)
 {
     int r = http_receive_response(&call->outside, call->arena, ret, &call->err);
     if (r == -ETIMEDOUT)
@@ -104,7 +104,7 @@ int upstream_receive_head(struct call *call, struct http_head **ret)
     return 0;
 }
 
-int upstream_receive_body(struct call *call, const struct http_head *head, uint64_t limit,
+int upstream_receive_body(struct broker_call *call, const struct http_head *head, uint64_t limit,
                           http_sink *sink, void *context)
 {
     limit = SMALLER(limit, call->broker->config->limits.response);
@@ -116,7 +116,7 @@ int upstream_receive_body(struct call *call, const struct http_head *head, uint6
     return r < 0 ? fail_code(&call->err, r, "the response was cut short") : 0;
 }
 
-int call_answer(struct call *call, const struct http_head *response, const char *headers,
+int call_answer(struct broker_call *call, const struct http_head *response, const char *headers,
                 struct http_writer *ret)
 {
     struct http_head *request = call->request;

@@ -39,7 +39,7 @@ struct tunnel {
     struct task_scope scope;
 };
 
-static int open_socket(const struct order *order)
+static int open_socket(const struct dial_order *order)
 {
     union socket_address peer;
     socklen_t size = address_to_socket(order->to.address, order->to.port, &peer);
@@ -63,7 +63,7 @@ static void append_base64(struct buffer *out, struct span data)
     }
 }
 
-static void write_request(const struct order *order, struct buffer *out)
+static void write_request(const struct dial_order *order, struct buffer *out)
 {
     struct endpoint_text authority = endpoint_format(&order->peer, 0);
     buffer_printf(out, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", authority.text, authority.text);
@@ -76,7 +76,7 @@ static void write_request(const struct order *order, struct buffer *out)
 }
 
 /* Of a refusal only the status is passed on, since the rest might repeat the credentials. */
-static int negotiate(struct tunnel *tunnel, struct stream *proxy, struct error *err)
+static int negotiate(struct tunnel *tunnel, struct socket_stream *proxy, struct error *err)
 {
     ARENA(arena);
     struct http_head *response;
@@ -122,7 +122,7 @@ static void make_tunnel(void *argument)
     tunnel->dialler->tunnels--;
 }
 
-static int start_tunnel(struct dialler *dialler, const struct order *order)
+static int start_tunnel(struct dialler *dialler, const struct dial_order *order)
 {
     /* Twice, since one that was given up is noticed a little later. */
     if (dialler->tunnels >= 2 * dialler->reach.profile->network.limits.connections + 16)
@@ -160,7 +160,7 @@ static void hear_monitor(struct reach *reach)
 
 static int fill(struct dialler *dialler, const struct json *message)
 {
-    struct order order;
+    struct dial_order order;
     hear_monitor(&dialler->reach);
     if (!order_parse(message, &order))
         return -EINVAL;

@@ -11,11 +11,11 @@ static bool get_endpoint(const struct json *message, const char *key, struct end
     return endpoint_parse(span_of_text(json_get_string(message, key) ?: ""), 0, ret);
 }
 
-bool order_parse(const struct json *message, struct order *ret)
+bool order_parse(const struct json *message, struct dial_order *ret)
 {
     const char *type = json_get_string(message, "type");
-    *ret = (struct order){ .credentials = json_get_string(message, "credentials"),
-                           .patience = json_get_uint(message, "patience", 0) };
+    *ret = (struct dial_order){ .credentials = json_get_string(message, "credentials"),
+                                .patience = json_get_uint(message, "patience", 0) };
     if (!get_endpoint(message, "to", &ret->to) || endpoint_has_name(&ret->to))
         return false;
     if (text_is(type, "tunnel")) {
@@ -147,7 +147,7 @@ static bool may_skip_proxy(const struct network_policy *policy, const struct end
     return !egress_is_proxied(policy, to) || address_classify(to->address) == ADDRESS_LOOPBACK;
 }
 
-bool reach_permits(const struct reach *reach, const struct order *order)
+bool reach_permits(const struct reach *reach, const struct dial_order *order)
 {
     const struct network_policy *policy = &reach->profile->network;
     const struct endpoint *to = &order->to, *peer = &order->peer;

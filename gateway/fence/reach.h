@@ -8,7 +8,7 @@
 #include "hooks/network/resolver_files.h"
 #include "profiles/profile.h"
 
-struct order {
+struct dial_order {
     enum {
         ORDER_TCP,
         ORDER_UDP,
@@ -23,7 +23,7 @@ struct order {
 };
 
 /* `ret` points into the message. */
-MUST_CHECK bool order_parse(const struct json *message, struct order *ret);
+MUST_CHECK bool order_parse(const struct json *message, struct dial_order *ret);
 
 struct reach {
     const struct profile *profile;
@@ -38,4 +38,4 @@ struct reach {
 
 void reach_set_resolvers(struct reach *reach, struct span resolv_conf);
 void reach_add_answer(struct reach *reach, const char *destination);
-bool reach_permits(const struct reach *reach, const struct order *order);
+bool reach_permits(const struct reach *reach, const struct dial_order *order);

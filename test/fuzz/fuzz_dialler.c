@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct json *json;
     struct profile profile;
     struct reach reach = { &profile, is_own };
-    struct order order;
+    struct dial_order order;
     REQUIRE(json_parse(&arena, span_of_text(PROFILE), &json, &err) >= 0);
     REQUIRE(profile_restore(&arena, "fuzz", json, &profile, &err) >= 0);
     reach_set_resolvers(&reach, span_of_text("nameserver " RESOLVER));
