@@ -28,7 +28,7 @@ enum {
     TIMEOUT_MS = 120000,
 };
 
-struct command {
+struct runsc_call {
     const char *const *words;      /* the verb and its flags */
     const char *last;              /* after the container's id */
     const int *stdio;              /* NULL captures stdout */
@@ -40,13 +40,13 @@ struct command {
 
 struct preparation {
     const struct runsc *runsc;
-    const struct command *command;
+    const struct runsc_call *command;
 };
 
 static int prepare(void *context)
 {
     const struct runsc *runsc = ((const struct preparation *)context)->runsc;
-    const struct command *command = ((const struct preparation *)context)->command;
+    const struct runsc_call *command = ((const struct preparation *)context)->command;
     /* When memory runs out, the kernel should take any of gVisor's processes before the monitor. */
     int r = file_set(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
     if (r < 0)
@@ -68,7 +68,7 @@ static int prepare(void *context)
 
 /* runsc stores none of its global flags, so every call repeats them. */
 static const char **make_argv(struct arena *arena, const struct runsc *runsc,
-                              const struct command *command)
+                              const struct runsc_call *command)
 {
     struct json *argv = json_new(arena, JSON_ARRAY);
     const char *const always[] = {
@@ -96,8 +96,8 @@ static const char **make_argv(struct arena *arena, const struct runsc *runsc,
     return json_as_strings(arena, argv);
 }
 
-static int launch(const struct runsc *runsc, const struct command *command, struct runsc_task *ret,
-                  struct error *err)
+static int launch(const struct runsc *runsc, const struct runsc_call *command,
+                  struct runsc_task *ret, struct error *err)
 {
     ARENA(arena);
     CLOSED int log = memfd_create("runsc-log", MFD_CLOEXEC);
@@ -165,7 +165,7 @@ int runsc_await(struct runsc_task *task, struct error *err)
     return runsc_conclude(task, process_wait(task->pid, TIMEOUT_MS), err);
 }
 
-static int run(const struct runsc *runsc, const struct command *command, struct buffer *output,
+static int run(const struct runsc *runsc, const struct runsc_call *command, struct buffer *output,
                struct error *err)
 {
     CLEANUP(runsc_task_close) struct runsc_task task = RUNSC_NO_TASK;
@@ -188,15 +188,15 @@ int runsc_create(const struct runsc *runsc, const char *bundle, const int stdio[
         console_socket ? arena_printf(&arena, "--console-socket=%s", console_socket) : NULL,
         NULL,
     };
-    const struct command command = { words, .stdio = runsc->member ? NULL : stdio,
-                                     .entered = runsc->entered };
+    const struct runsc_call command = { words, .stdio = runsc->member ? NULL : stdio,
+                                        .entered = runsc->entered };
     return launch(runsc, &command, ret, err);
 }
 
 int runsc_start(const struct runsc *runsc, const int stdio[3], struct runsc_task *ret,
                 struct error *err)
 {
-    const struct command command = {
+    const struct runsc_call command = {
         (const char *[]){ "start", NULL },
         .stdio = runsc->member ? stdio : NULL,
         .hide_sysctls = !runsc->member && runsc->release < KNOWS_NEW_SYSCTLS,
@@ -237,8 +237,8 @@ int runsc_exec(const struct runsc *runsc, const struct runsc_exec *exec, struct 
         NULL,
     };
     /* As the terminal's session leader, runsc gets its signals and passes them to the guest. */
-    const struct command command = { words, .stdio = exec->stdio, .exec = exec,
-                                     .terminal = exec->terminal };
+    const struct runsc_call command = { words, .stdio = exec->stdio, .exec = exec,
+                                        .terminal = exec->terminal };
     return launch(runsc, &command, ret, err);
 }
 
@@ -275,7 +275,7 @@ int runsc_wait(const struct runsc *runsc, pid_t pid, struct runsc_task *ret, str
 {
     ARENA(arena);
     const char *words[] = { "wait", pid > 0 ? arena_printf(&arena, "--pid=%d", pid) : NULL, NULL };
-    return launch(runsc, &(struct command){ words }, ret, err);
+    return launch(runsc, &(struct runsc_call){ words }, ret, err);
 }
 
 int runsc_waited_status(const struct runsc_task *task, struct error *err)
@@ -307,24 +307,25 @@ int runsc_signal(const struct runsc *runsc, int number, pid_t target, struct run
     const char *words[] = { "kill", NULL, NULL };
     if (target != RUNSC_FIRST_PROCESS)
         words[1] = target > 0 ? arena_printf(&arena, "--pid=%d", target) : "--all";
-    return launch(runsc, &(struct command){ words, arena_printf(&arena, "%d", number) }, ret, err);
+    return launch(runsc, &(struct runsc_call){ words, arena_printf(&arena, "%d", number) }, ret,
+                  err);
 }
 
 int runsc_set_paused(const struct runsc *runsc, bool paused, struct runsc_task *ret,
                      struct error *err)
 {
     const char *words[] = { paused ? "pause" : "resume", NULL };
-    return launch(runsc, &(struct command){ words }, ret, err);
+    return launch(runsc, &(struct runsc_call){ words }, ret, err);
 }
 
 int runsc_list_processes(const struct runsc *runsc, struct buffer *out, struct error *err)
 {
     const char *words[] = { "ps", NULL };
-    return run(runsc, &(struct command){ words }, out, err);
+    return run(runsc, &(struct runsc_call){ words }, out, err);
 }
 
 int runsc_delete(const struct runsc *runsc, struct error *err)
 {
     const char *words[] = { "delete", "--force", NULL };
-    return run(runsc, &(struct command){ words }, NULL, err);
+    return run(runsc, &(struct runsc_call){ words }, NULL, err);
 }

@@ -92,12 +92,12 @@ VERB_STEPS = {
     "start": "sendmsg recvmsg",
     "exec": "clone recvmsg sendmsg",
     "kill": "sendmsg recvmsg",
-    "pause": "clone wait4",
+    "pause": "sendmsg recvmsg",
     "update": "write",
     "delete": "sendmsg rmdir unlinkat",
 }
 BRIEF = pairs({"create": "mkdir renameat clone recvmsg", "start": "recvmsg", "exec": "recvmsg"})
-BRIEF += pairs({"pause": "wait4", "delete": "sendmsg rmdir unlinkat"})
+BRIEF += pairs({"pause": "recvmsg", "delete": "sendmsg rmdir unlinkat"})
 
 
 @pytest.mark.parametrize(("verb", "call"), sample(pairs(VERB_STEPS), BRIEF))
