@@ -93,7 +93,8 @@ static int become_user(uid_t user, struct error *err)
     cap_t none = cap_init();
     bool failed = !none || cap_set_proc(none) < 0;
     cap_free(none);
-    if (failed || setuid(0) == 0 || setgid(0) == 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+    if (failed || setuid(0) == 0 || setgid(0) == 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
         return fail(err, -EPERM, "cannot give up root's capabilities");
     return 0;
 }

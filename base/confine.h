@@ -8,7 +8,8 @@
 /* Leaves this process with no files but those that it has open, no capabilities, `user` as its uid
  * and gid, and memory that only root can read. Of the system calls it keeps `syscalls`, which ends
  * with NULL, and those for reading, writing, closing, memory, the time and ending. Others give
- * ENOSYS. Needs root, and a single thread. After a failure the process must end. */
+ * ENOSYS. It ends with its parent. Needs root, and a single thread. After a failure the process
+ * must end. */
 MUST_CHECK int confine_process(uid_t user, const char *const *syscalls, struct error *err);
 /* A uid for that, which no account, gateway or other process of this pid namespace has. */
 uid_t confine_own_user(void);

@@ -104,15 +104,20 @@ int message_receive(struct arena *arena, int socket, struct json **ret, struct f
     return 0;
 }
 
-void message_answer(int socket, int result, const struct error *err, const struct fd_list *fds)
+struct json *message_describe_result(struct arena *arena, int result, const struct error *err)
 {
-    ARENA(arena);
-    struct json *answer = json_new(&arena, JSON_OBJECT);
+    struct json *answer = json_new(arena, JSON_OBJECT);
     if (result < 0) {
         json_add_string(answer, "error", err->text);
         json_add_int(answer, "code", -result);
     }
-    message_send(socket, answer, fds);
+    return answer;
+}
+
+void message_answer(int socket, int result, const struct error *err, const struct fd_list *fds)
+{
+    ARENA(arena);
+    message_send(socket, message_describe_result(&arena, result, err), fds);
 }
 
 int message_result(const struct json *answer, struct error *err)

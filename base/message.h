@@ -26,6 +26,7 @@ MUST_CHECK int message_receive(struct arena *arena, int socket, struct json **re
 
 /* Answers with {}, or for a negative `result`, with {"error", "code"}. `fds` may be NULL. */
 void message_answer(int socket, int result, const struct error *err, const struct fd_list *fds);
+struct json *message_describe_result(struct arena *arena, int result, const struct error *err);
 /* The result that message_answer put into `answer`. */
 MUST_CHECK int message_result(const struct json *answer, struct error *err);
 /* Reads an answer and gives its result: -EPIPE if the peer has gone, and -ETIMEDOUT after

@@ -5,11 +5,12 @@
  * and runs a command. On that command's own socket:
  *
  *     to the channel    {"signal"}
- *                       {"hurry"}             give the status without waiting for the output's
- * reader to the monitor    {"status", "lost"}    once; `lost` counts output that it could not
- * deliver
- *                       {"errno"}             in its place, if the agent could not start the
- * command */
+ *                       {"hurry"}         give the status without waiting for the output's reader
+ *     to the monitor    {"status"}        once
+ *                       {"errno"}         in its place, if the agent could not start the command
+ *                       {"unfinished"}    in its place, if the channel ends first
+ *
+ * Each of the last three also has "lost", which counts output that it could not deliver. */
 #pragma once
 
 #define CHANNEL_PROGRAM "runmoat-channel"

@@ -144,7 +144,7 @@ static int on_watched(struct channel *channel, struct command *command)
 
 const struct channel_end host_end = { false, on_frame, on_watched };
 
-void host_settle(struct channel *channel, bool hurry)
+void host_settle(struct channel *channel)
 {
     for (struct command *command = channel->commands, *next; command; command = next) {
         struct remote *remote = command->owner;
@@ -153,12 +153,22 @@ void host_settle(struct channel *channel, bool hurry)
             if (command->flows[i].fd >= 0 && remote->due[i] > command->flows[i].delivered)
                 pending += remote->due[i] - command->flows[i].delivered;
         next = command->next;
-        if (remote->progress == PROGRESS_EXITED && (pending == 0 || hurry || remote->hurry)) {
+        if (remote->progress == PROGRESS_EXITED && (pending == 0 || remote->hurry)) {
             report(command->watched, "status", remote->status, pending);
             remote->progress = PROGRESS_REPORTED;
         }
         /* Not before its pid is known, by which the sandbox's monitor will end it. */
         if (command->watched < 0 && remote->progress != PROGRESS_SENT)
             channel_remove(channel, command);
+    }
+}
+
+void host_close(struct channel *channel)
+{
+    for (const struct command *command = channel->commands; command; command = command->next) {
+        const struct remote *remote = command->owner;
+        if (remote->progress != PROGRESS_REPORTED)
+            report(command->watched, remote->progress == PROGRESS_EXITED ? "status" : "unfinished",
+                   remote->status, command->flows[1].pending.size + command->flows[2].pending.size);
     }
 }

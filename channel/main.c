@@ -1,5 +1,6 @@
 /* runmoat-channel: see channel/control.h. */
 #include <signal.h>
+#include <sys/resource.h>
 
 #include "base/confine.h"
 #include "base/fd.h"
@@ -12,6 +13,9 @@ int main(void)
     struct channel channel = { &host_end, CHANNEL_FD_FROM_AGENT, CHANNEL_FD_TO_AGENT,
                                CHANNEL_FD_MONITOR };
     struct error ignored;
+    struct rlimit files; /* it holds five for each command */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
     signal(SIGPIPE, SIG_IGN);
     if (fd_set_nonblocking(channel.in) < 0 || fd_set_nonblocking(channel.out) < 0 ||
         confine_process(confine_own_user(), syscalls, &ignored) < 0)
@@ -19,7 +23,7 @@ int main(void)
 
     int r;
     while ((r = channel_step(&channel)) >= 0)
-        host_settle(&channel, false);
-    host_settle(&channel, true);
+        host_settle(&channel);
+    host_close(&channel);
     return r == -EPIPE ? CHANNEL_HUNG_UP : r == -EPROTO ? CHANNEL_BAD_FRAME : CHANNEL_FAILED;
 }

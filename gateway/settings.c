@@ -43,6 +43,9 @@ int settings_read(struct arena *arena, struct settings *ret, struct error *err)
     *ret = (struct settings){ .user = (uid_t)json_get_uint(settings, "user", 0),
                               .dialler_user = (uid_t)json_get_uint(settings, "dialler_user", 0),
                               .dial_from_host = json_get_bool(settings, "dial_from_host") };
+    if (!json_get(settings, "dialler_user"))
+        return fail(err, -EPROTO,
+                    "runmoat was upgraded under a pool of release 0.1.0: restart that pool");
     if (ret->user == 0 || ret->dialler_user == 0 || !json_get(settings, "profile"))
         return fail(err, -EINVAL, "its settings are not whole");
     return profile_restore(arena, "gateway", json_get(settings, "profile"), &ret->profile, err);

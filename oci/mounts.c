@@ -14,16 +14,16 @@ enum {
     OWNER_ID_MIN = 12 /* a shorter id could be any directory's name */
 };
 
-struct request {
+struct mount_request {
     const char *destination, *source, *type; /* the paths are clean */
     const struct json *options;
     bool bind, write, noexec;
 };
 
-static struct request read_request(const struct rewrite *rw, const struct json *mount)
+static struct mount_request read_request(const struct rewrite *rw, const struct json *mount)
 {
     const char *source = json_get_string(mount, "source") ?: "";
-    struct request request = {
+    struct mount_request request = {
         .destination = path_clean(rw->arena, json_get_string(mount, "destination")),
         .source = path_from(rw->arena, rw->facts->bundle, source),
         .type = json_get_string(mount, "type") ?: "",
@@ -40,7 +40,7 @@ static struct request read_request(const struct rewrite *rw, const struct json *
 }
 
 /* The value of the last option that starts with `prefix`, or NULL. */
-static const char *find_option(const struct request *request, const char *prefix)
+static const char *find_option(const struct mount_request *request, const char *prefix)
 {
     const char *value = NULL;
     JSON_FOREACH(option, request->options)
@@ -48,7 +48,7 @@ static const char *find_option(const struct request *request, const char *prefix
     return value;
 }
 
-static void drop_option(struct rewrite *rw, const struct request *request, const char *prefix)
+static void drop_option(struct rewrite *rw, const struct mount_request *request, const char *prefix)
 {
     const char *value = find_option(request, prefix);
     if (value)
@@ -58,14 +58,14 @@ static void drop_option(struct rewrite *rw, const struct request *request, const
 }
 
 /* The size that Docker, containerd and Podman give /dev, /dev/shm and /run unasked. */
-static bool is_usual_size(const struct request *request, uint64_t size)
+static bool is_usual_size(const struct mount_request *request, uint64_t size)
 {
     return (size == 64 * MIB || size == 64000 * KIB) &&
            text_in(request->destination, (const char *[]){ "/dev", "/dev/shm", "/run", NULL });
 }
 
 /* 0 if scratch's limit is the only one. */
-static uint64_t find_size(struct rewrite *rw, const struct request *request)
+static uint64_t find_size(struct rewrite *rw, const struct mount_request *request)
 {
     const char *text = find_option(request, "size=");
     uint64_t size = 0;
@@ -84,8 +84,8 @@ static uint64_t find_size(struct rewrite *rw, const struct request *request)
     return 0;
 }
 
-static uint32_t find_number(struct rewrite *rw, const struct request *request, const char *prefix,
-                            int base, uint32_t fallback)
+static uint32_t find_number(struct rewrite *rw, const struct mount_request *request,
+                            const char *prefix, int base, uint32_t fallback)
 {
     const char *text = find_option(request, prefix);
     char *end;
@@ -97,7 +97,8 @@ static uint32_t find_number(struct rewrite *rw, const struct request *request, c
 }
 
 /* What would be root's belongs to whoever stands in for root. */
-static const struct ownership *read_ownership(struct rewrite *rw, const struct request *request)
+static const struct ownership *read_ownership(struct rewrite *rw,
+                                              const struct mount_request *request)
 {
     if (!find_option(request, "mode=") && !find_option(request, "uid=") &&
         !find_option(request, "gid="))
@@ -115,7 +116,7 @@ static const struct ownership *read_ownership(struct rewrite *rw, const struct r
 }
 
 /* A tmpfs or an anonymous volume. */
-static struct planned_mount read_scratch(struct rewrite *rw, const struct request *request,
+static struct planned_mount read_scratch(struct rewrite *rw, const struct mount_request *request,
                                          const char *destination)
 {
     struct planned_mount mount = { MOUNT_SCRATCH,
@@ -145,7 +146,7 @@ static bool is_engines_own(const struct rewrite *rw, const char *source)
 }
 
 /* The runtime writes these three files afresh. It reads the engine's only for checked fields. */
-static bool take_name_file(struct rewrite *rw, const struct request *request)
+static bool take_name_file(struct rewrite *rw, const struct mount_request *request)
 {
     static const char *const files[] = { "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", NULL };
     const char *path = request->destination, *name = path_name(request->source);
@@ -167,7 +168,7 @@ static bool take_name_file(struct rewrite *rw, const struct request *request)
 }
 
 /* What engines mount in every container, and the sandbox has of its own or does without. */
-static bool is_plumbing(const struct rewrite *rw, const struct request *request)
+static bool is_plumbing(const struct rewrite *rw, const struct mount_request *request)
 {
     static const char *const kernel_types[] = { "proc",    "sysfs",    "devpts", "mqueue", "cgroup",
                                                 "cgroup2", "devtmpfs", "tmpfs",  NULL };
@@ -189,7 +190,7 @@ static bool is_plumbing(const struct rewrite *rw, const struct request *request)
 }
 
 /* The sandbox has its own of these, to which only some of the caller's options apply. */
-static void judge_plumbing(struct rewrite *rw, const struct request *request)
+static void judge_plumbing(struct rewrite *rw, const struct mount_request *request)
 {
     const char *path = request->destination;
     if (rw->plan.role == ROLE_POD || text_is(path, request->source))
@@ -224,7 +225,8 @@ static bool is_anonymous_volume(const struct rewrite *rw, const char *source)
            text_is(path_name(path_parent(rw->arena, source)), "volumes");
 }
 
-static int judge_bind(struct rewrite *rw, const struct request *request, const char *destination)
+static int judge_bind(struct rewrite *rw, const struct mount_request *request,
+                      const char *destination)
 {
     struct bind bind = { request->destination, destination, .write = request->write,
                          .noexec = request->noexec };
@@ -239,7 +241,7 @@ static int judge_bind(struct rewrite *rw, const struct request *request, const c
     return 0;
 }
 
-static int judge_mount(struct rewrite *rw, const struct request *request)
+static int judge_mount(struct rewrite *rw, const struct mount_request *request)
 {
     const char *shown = request->destination, *destination;
     if (is_plumbing(rw, request)) {
@@ -277,7 +279,7 @@ int pass_mounts(struct rewrite *rw)
         if (strlen(json_get_string(mount, "destination")) >= PATH_MAX ||
             strlen(json_get_string(mount, "source") ?: "") >= PATH_MAX)
             return fail(rw->err, -ENAMETOOLONG, "a mount's path is longer than %d bytes", PATH_MAX);
-        struct request request = read_request(rw, mount);
+        struct mount_request request = read_request(rw, mount);
         for (size_t i = 0; i < LENGTH(unsupported); i++)
             drop_option(rw, &request, unsupported[i]);
         if (json_first(json_get(mount, "uidMappings")) ||

@@ -157,8 +157,13 @@ int inputs_receive(const struct job_sandbox *sandbox, int socket, struct error *
         return store_all(&upload, err);
     /* In its pid namespace too, so that a caller who stalls cannot keep the cgroup alive. */
     CLOSED int stage = state_open_stage(&sandbox->state);
-    return stage < 0 ? fail(err, -ESRCH, "the sandbox has ended")
-                     : namespace_call(stage, store_in_memory, &upload, err);
+    r = stage < 0 ? fail(err, -ESRCH, "the sandbox has ended")
+                  : namespace_call(stage, store_in_memory, &upload, err);
+    if (r < 0 && sandbox->state.ledger->reason == REASON_OOM)
+        return fail(err, -ENOMEM,
+                    "the sandbox ran out of memory while the inputs were stored (an operator can "
+                    "raise limits.memory)");
+    return r;
 }
 
 void stdin_record_open(struct stdin_record *record, const struct job_sandbox *sandbox)

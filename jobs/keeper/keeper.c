@@ -101,7 +101,8 @@ static void await_order(struct job_sandbox *sandbox, const struct offer *offer, 
     if (from_pool && (message_receive(arena, KEEPER_LINK, &message, &fds) < 0 || fds.count == 0))
         return;
     int socket = from_pool ? fds.fds[0] : KEEPER_LINK;
-    if (message_receive(arena, socket, &message, &fds) < 0)
+    if (fd_wait(socket, POLLIN, PATIENCE_SECONDS * 1000) <= 0 ||
+        message_receive(arena, socket, &message, &fds) < 0)
         return;
     int r = caller_open(arena, socket, message, &caller, &err);
     if (r >= 0) {

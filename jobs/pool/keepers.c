@@ -69,7 +69,7 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     int r = message_await(fd, "a sandbox's keeper", 0, NULL, &err);
     if (slot->state != SLOT_BOOTING) {
         if (slot->state == SLOT_BUSY && r < 0 && r != -EPIPE) /* it could not use the offer */
-            message_answer(slot->connection, r, &err, NULL);
+            connection_refuse(slot->connection, r, &err);
         drop(slot);
     } else if (r == 0) {
         set_state(slot, SLOT_READY);

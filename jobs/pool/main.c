@@ -115,7 +115,7 @@ static void send_status(const struct pool *pool, int connection, uint32_t waitin
     json_add_uint(status, "ready", pool->keepers.counts[SLOT_READY]);
     json_add_uint(status, "running", pool->keepers.counts[SLOT_BUSY]);
     json_add_uint(status, "waiting", waiting);
-    message_send(connection, status, NULL);
+    connection_tell(connection, status);
 }
 
 static bool has_option(int socket, int name, int expected)
@@ -151,7 +151,7 @@ static void serve(struct pool *pool, int *connection, uid_t user, bool may_park)
         r = keepers_dispatch(&pool->keepers, connection, user, may_park, &err);
     if (r >= 0)
         return;
-    message_answer(*connection, r, &err, NULL);
+    connection_refuse(*connection, r, &err);
     release_place(pool, user);
 }
 

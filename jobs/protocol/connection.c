@@ -10,6 +10,19 @@
 #include "base/file.h"
 #include "base/units.h"
 
+void connection_tell(int socket, const struct json *message)
+{
+    BUFFER(text);
+    json_write(&text, message);
+    send(socket, text.data, text.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void connection_refuse(int socket, int result, const struct error *err)
+{
+    ARENA(arena);
+    connection_tell(socket, message_describe_result(&arena, result, err));
+}
+
 /* Whether any unread message has some. */
 static bool holds_descriptors(int socket)
 {

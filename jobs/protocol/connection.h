@@ -9,5 +9,10 @@
 
 #include <sys/types.h>
 
+#include "base/message.h"
+
+/* These drop the message rather than wait, whatever another holder has made of the socket. */
+void connection_tell(int socket, const struct json *message);
+void connection_refuse(int socket, int result, const struct error *err);
 /* Never blocks. Returns the pid of a short-lived child if it needed one, and else 0 or less. */
 pid_t connection_close(int *socket);

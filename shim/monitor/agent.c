@@ -15,20 +15,35 @@ struct agent_command {
     agent_ended *ended;
 };
 
-static int on_report(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+static int read_report(struct monitor *monitor, struct arena *arena, struct json **ret)
+{
+    int r = message_receive(arena, monitor->command, ret, NULL);
+    if (r >= 0)
+        relay_count_lost(&monitor->relay, json_get_uint(*ret, "lost", 0) % UINT32_MAX);
+    return r;
+}
+
+void agent_hear(struct monitor *monitor)
+{
+    ARENA(arena);
+    struct json *report;
+    read_report(monitor, &arena, &report);
+}
+
+static int on_report(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events, void *context)
 {
     ARENA(arena);
     const struct agent_command *command = context;
     struct monitor *monitor = command->monitor;
     struct json *report;
-    int r = message_receive(&arena, fd, &report, NULL);
+    int r = read_report(monitor, &arena, &report);
     if (r == -EAGAIN)
         return 0;
     sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    if (r < 0) /* the channel has ended, and the sandbox's monitor will end the rest */
+    /* The channel has ended, and the sandbox's monitor will end the rest. */
+    if (r < 0 || json_get(report, "unfinished"))
         return 0;
 
-    monitor->relay.output.lost += json_get_uint(report, "lost", 0) % UINT32_MAX;
     if (json_get(report, "errno")) {
         int code = (int)(json_get_uint(report, "errno", 0) % ERRNO_LIMIT);
         monitor_stop(monitor, REASON_ERROR,

@@ -10,6 +10,8 @@ typedef void agent_ended(struct monitor *monitor, int status);
  * `process` is a file with the process's JSON. `ended` is not called if the sandbox ends first. */
 MUST_CHECK int agent_prepare(struct monitor *monitor, int process, agent_ended *ended,
                              struct fd_list *ret, struct error *err);
+/* For a command that ended with its sandbox: counts the output that the channel still held. */
+void agent_hear(struct monitor *monitor);
 void agent_signal(const struct monitor *monitor, int number);
 /* Its status is wanted even if its output is not all delivered. */
 void agent_hurry(const struct monitor *monitor);

@@ -1,5 +1,6 @@
 #include "shim/monitor/monitor.h"
 
+#include <string.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -128,16 +129,23 @@ static void send_signal(struct monitor *monitor, int number)
         task_watch(monitor, &sender, on_signal_sent, TASK_BRIEF);
 }
 
+static void unhold(struct monitor *monitor, int number)
+{
+    char *held = strchr(monitor->held_signals, number);
+    if (held)
+        memmove(held, held + 1, strlen(held));
+}
+
 /* One at a time, and none while paused: runsc refuses that, and engines signal before they resume.
  */
 void monitor_release_signals(struct monitor *monitor)
 {
-    while (monitor->held_signals != 0 && monitor->phase == PHASE_RUNNING &&
+    while (monitor->held_signals[0] != 0 && monitor->phase == PHASE_RUNNING &&
            monitor->sandbox->ledger->status != STATUS_PAUSED &&
            (!monitor->exec || monitor->guest_pid > 0) && task_count(monitor, on_signal_sent) == 0 &&
            !must_settle(monitor)) {
-        int number = __builtin_ctz(monitor->held_signals);
-        monitor->held_signals &= ~(1U << number);
+        int number = (unsigned char)monitor->held_signals[0];
+        unhold(monitor, number);
         send_signal(monitor, number);
     }
 }
@@ -151,7 +159,8 @@ void monitor_signal(struct monitor *monitor, int number)
     if (monitor->phase < PHASE_STARTING || (idle && !harmless)) {
         monitor_stop(monitor, REASON_KILLED, NULL);
     } else if (!idle) {
-        monitor->held_signals |= 1U << number;
+        unhold(monitor, number); /* as in the kernel, one of each is pending */
+        monitor->held_signals[strlen(monitor->held_signals)] = (char)number;
         monitor_release_signals(monitor);
     }
 }
@@ -356,6 +365,8 @@ void monitor_finish(struct monitor *monitor, int status, uint64_t linger)
     if (monitor->phase >= PHASE_DRAINING)
         return;
     monitor_hear_sandbox(monitor);
+    if (monitor->command >= 0)
+        agent_hear(monitor);
     monitor->status = verdict_reach(monitor, status);
     monitor_set_phase(monitor, PHASE_DRAINING);
 

@@ -69,9 +69,9 @@ struct monitor {
     int sandbox_link; /* of a member or an exec: see monitor_attach */
     int command;      /* with `uses_agent`: see shim/monitor/agent.h */
 
-    pid_t guest_pid;       /* of an exec, once it is known */
-    uint32_t held_signals; /* those that cannot be delivered yet */
-    uint64_t young_until;  /* see monitor_release_signals */
+    pid_t guest_pid;         /* of an exec, once it is known */
+    char held_signals[NSIG]; /* those that cannot be delivered yet, in order; ends with 0 */
+    uint64_t young_until;    /* see monitor_release_signals */
 
     uint64_t started, time_limit; /* the latter is an exec's own, or 0 */
     _Atomic uint32_t *reason;

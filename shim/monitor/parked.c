@@ -42,12 +42,14 @@ static void fail_sandbox(struct monitor *monitor, const char *why)
 
 static int on_hang_up(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
+    sandbox_on_channel_end(context);
     fail_sandbox(context, "the sandbox's agent has hung up");
     return 0;
 }
 
 static void on_channel_end(struct monitor *monitor, const struct outcome *outcome)
 {
+    sandbox_on_channel_end(sandbox_of(monitor));
     if (outcome->status == CHANNEL_BAD_FRAME)
         fail_sandbox(monitor, "the sandbox's agent has broken its protocol");
     else if (outcome->signalled && limits_killed_everything())
@@ -57,6 +59,13 @@ static void on_channel_end(struct monitor *monitor, const struct outcome *outcom
         fail_sandbox(monitor,
                      arena_printf(monitor->state->arena, CHANNEL_PROGRAM " ended with status %d",
                                   outcome->status));
+}
+
+bool parked_awaits_channel(struct sandbox *sandbox)
+{
+    return sandbox->monitor.phase >= PHASE_STARTING &&
+           task_count(&sandbox->monitor, on_channel_end) > 0 &&
+           monitor_at(&sandbox->monitor, clock_boot_usec() + HANG_UP_USEC, on_hang_up) >= 0;
 }
 
 int parked_spawn_channel(struct sandbox *sandbox, struct error *err)

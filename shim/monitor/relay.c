@@ -128,6 +128,11 @@ bool relay_is_done(const struct relay *relay)
     return stream_is_done(&relay->output) && stream_is_done(&relay->errors);
 }
 
+void relay_count_lost(struct relay *relay, size_t size)
+{
+    relay->output.lost += admit(relay, size);
+}
+
 void relay_finish(struct relay *relay)
 {
     stream_abandon(&relay->output);

@@ -35,5 +35,7 @@ void relay_resize(const struct relay *relay);
 
 void relay_close_soon(struct relay *relay);
 bool relay_is_done(const struct relay *relay);
+/* For output that was lost before it came here. */
+void relay_count_lost(struct relay *relay, size_t size);
 /* Counts whatever was not delivered. */
 void relay_finish(struct relay *relay);

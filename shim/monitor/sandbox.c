@@ -118,8 +118,14 @@ void sandbox_on_gvisor_end(struct monitor *monitor, const struct outcome *outcom
     sandbox->gvisor_status = outcome->status;
     if (monitor->phase == PHASE_BOOTING && *monitor->reason == REASON_NONE)
         boot_fail(sandbox, fail(&err, -EIO, "gVisor ended with status %d", outcome->status), &err);
-    else if (task_count(monitor, on_started) == 0)
+    else if (task_count(monitor, on_started) == 0 && !parked_awaits_channel(sandbox))
         finish(sandbox, outcome->status);
+}
+
+void sandbox_on_channel_end(struct sandbox *sandbox)
+{
+    if (sandbox->gvisor < 0 && sandbox->network && sandbox->monitor.phase != PHASE_BOOTING)
+        finish(sandbox, sandbox->gvisor_status);
 }
 
 static void kill_sandbox(struct monitor *monitor)

@@ -48,6 +48,7 @@ MUST_CHECK int boot_prepare_guest(struct sandbox *sandbox, struct error *err);
 int sandbox_pause(const struct request *request, struct error *err);
 int sandbox_resume(const struct request *request, struct error *err);
 task_done sandbox_on_gvisor_end;
+void sandbox_on_channel_end(struct sandbox *sandbox);
 
 /* limits.c: those that end a whole sandbox. The clock counts from the ledger's `started`. */
 MUST_CHECK int limits_start_clock(struct monitor *monitor, struct error *err);
@@ -60,6 +61,9 @@ bool limits_killed_everything(void);
 /* parked.c: what the sandbox of a job or a session has besides. */
 MUST_CHECK int parked_open_channel(struct sandbox *sandbox, int ret_guest[3], struct error *err);
 MUST_CHECK int parked_spawn_channel(struct sandbox *sandbox, struct error *err);
+/* Once gVisor has ended: whether the channel is still passing its last bytes on. If so,
+ * sandbox_on_channel_end follows soon. */
+bool parked_awaits_channel(struct sandbox *sandbox);
 int parked_take(const struct request *request, struct error *err);
 int parked_answer(const struct request *request, struct error *err);
 /* Passes on a command's descriptors, as channel/control.h has them. */

@@ -99,6 +99,14 @@ def test_all_that_a_command_wrote_comes_before_its_end():
                 assert (done.returncode, len(done.stdout), len(done.stderr)) == (137, size, size)
 
 
+def test_output_that_the_channel_held_at_a_kill_is_counted(audit):
+    """On stderr, where the monitor's own pipe holds only 64 KiB."""
+    script = "echo up; exec yes >&2"
+    with root.popen("job", BUSYBOX, "--time=2s", "sh", "-c", script, stderr=-1):
+        counted = audit.wait("end")["output"]
+    assert counted["kept"] >= counted["lost"] >= 256 << 10
+
+
 def test_a_session_at_its_process_limit_still_takes_a_call(profile):
     with Session(Caller(profile=profile(limits={"processes": 20}))) as session:
         filled = session.sh("while :; do sleep 1000 >/dev/null 2>&1 & done")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 from docker import APIClient
 
-from lab import BUSYBOX_ROOT, CACHE, RUNMOAT, images, output, wait_for
+from lab import BUILD, BUSYBOX_ROOT, CACHE, RUNMOAT, images, output, wait_for
 from lab.jobs import ALICE, BUSYBOX, Caller, Pool, home, paths
 from lab.sandbox import kernel_pids, memory_limit
 from lab.terminal import check_interactive
@@ -275,6 +276,29 @@ def test_a_pool_serves_the_other_version(server, client, tmp_path, leftovers):
             assert alice("session", "exec", name, "--", "echo", "ran").stdout == "ran\n"
         finally:
             alice("session", "stop", name, check=True)
+    leftovers.check()
+
+
+def test_an_upgrade_in_place_keeps_sessions_and_asks_for_the_pools_restart(tmp_path, leftovers):
+    def install(directory):
+        for program in filter(Path.is_file, directory.glob("runmoat*")):
+            Path(shutil.copy(program, tmp_path / "new")).rename(tmp_path / program.name)
+
+    install(RELEASE.parent)
+    alice, pool = Caller(ALICE), Pool(size=0)
+    pool.argv[0] = tmp_path / "runmoat"
+    with pool:
+        session = alice("session", "start", BUSYBOX, check=True).stdout.strip()
+        install(BUILD)
+        # The release finds its helpers only if this path, which the kernel gives it, exists.
+        (tmp_path / "runmoat (deleted)").touch()
+        assert "restart that pool" in alice.job("true")["error"]
+    try:
+        with pool:
+            assert alice.job("echo ran")["stdout"] == "ran\n"
+        assert alice("session", "exec", session, "--", "echo", "ran").stdout == "ran\n"
+    finally:
+        alice("session", "stop", session, check=True)
     leftovers.check()
 
 

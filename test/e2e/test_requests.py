@@ -123,6 +123,17 @@ def test_a_signal_reaches_a_new_workload_that_never_rests(bundle):
     assert json.loads(box("wait", box.id).stdout)["exitStatus"] == 3
 
 
+def test_signals_that_are_held_arrive_in_order(bundle):
+    box = bundle("sh", "-c", TICK).start()
+    box("pause", box.id, check=True)
+    for name in ("STOP", "CONT"):
+        box("kill", box.id, name, check=True)
+    box("resume", box.id, check=True)
+    wait_for(lambda: not run("pgrep", "-f", "runsc.* (kill|exec) ").stdout, "both to be sent")
+    for _ in range(20):
+        ticks(box)
+
+
 @pytest.mark.parametrize("stage", ["before create", "in create", "before start", "in start"])
 def test_a_member_of_a_pod_that_expires_ends_with_124(bundle, tmp_path, audit, stage):
     when, verb = stage.split()

@@ -45,7 +45,7 @@ static void check_frames(struct span bytes)
     for (struct span piece;
          r >= 0 && bytes.size > 0 && span_take(&bytes, SMALLER(bytes.size, 13), &piece);) {
         r = channel_receive(&channel, piece);
-        host_settle(&channel, false);
+        host_settle(&channel);
         for (const struct command *command = channel.commands; command; command = command->next)
             for (size_t i = 0; i < STREAM_COUNT; i++)
                 REQUIRE(command->flows[i].pending.size <= WINDOW + OVERDRAFT);
