@@ -12,7 +12,7 @@ enum {
 #define SPECIAL_FILE_MARK "/.runmoat/special"
 
 /* agent.c. `launcher` is this program's path. */
-int run_agent(const char *launcher);
+int run_agent(const char *launcher, bool warm);
 
 /* init.c */
 int run_init(char **command);
