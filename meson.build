@@ -120,6 +120,7 @@ launcher_sources = channel_shared_sources + files(
     'base/span.c',
     'base/wipe.c',
     'guest/launcher/agent.c',
+    'guest/launcher/check.c',
     'guest/launcher/init.c',
     'guest/launcher/main.c',
     'guest/launcher/privileges.c',

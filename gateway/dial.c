@@ -52,7 +52,8 @@ static int resolve(struct gateway *gateway, struct target *target, struct answer
 
 static bool is_proxied(const struct gateway *gateway, const struct target *target)
 {
-    return !target->tunnel && egress_is_proxied(gateway->policy, &target->endpoint);
+    return !target->tunnel && !target->is_peer &&
+           egress_is_proxied(gateway->policy, &target->endpoint);
 }
 
 static int proxy_connect(struct gateway *gateway, const struct endpoint *peer,

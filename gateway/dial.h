@@ -10,6 +10,7 @@ struct target {
     struct candidates candidates;      /* if it is a name */
     const struct tunnel_order *tunnel; /* if it is the proxy */
     struct address_text resolved;      /* set to the last address that was considered for a name */
+    bool is_peer;
 };
 
 /* For an endpoint that the profile gives as an upstream. */

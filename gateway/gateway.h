@@ -18,6 +18,7 @@ struct gateway {
     struct profile profile; /* only its network and brokers */
     const struct network_policy *policy;
     struct resolv_conf resolv_conf;
+    char hostname[256]; /* the sandbox's */
     struct totals totals;
 
     uint64_t send_budget;

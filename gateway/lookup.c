@@ -1,11 +1,16 @@
-/* Answers the sandbox's DNS queries from the profile alone. None is ever passed on. */
+/* Answers the sandbox's DNS queries from the profile and the table of peers. None is ever passed
+ * on. */
+#include <strings.h>
+
 #include "base/units.h"
 #include "gateway/dns.h"
 #include "gateway/names.h"
+#include "gateway/peer.h"
 #include "gateway/report.h"
 #include "gateway/search.h"
 #include "gateway/services.h"
 #include "hooks/network/control.h"
+#include "hooks/network/layout.h"
 
 #define STREAM_PATIENCE (10 * USEC_PER_SEC)
 
@@ -28,6 +33,20 @@ static int check_name(struct gateway *gateway, const char *name, struct json *fi
     return decision_to_error(decision, err);
 }
 
+/* These get their real address. The hosts file has the sandbox's own name, but a resolver goes on
+ * to ask for its IPv6 address. `name` is NULL if the query's is not valid, as an id may not be. */
+static bool find_nearby(struct gateway *gateway, const struct dns_query *query, const char *name,
+                        struct json *fields, struct address *ret)
+{
+    bool own = query->name[0] && strcasecmp(query->name, gateway->hostname) == 0;
+    *ret = address_of_ipv4(SANDBOX_IPV4);
+    if (!own && (!name || name_is_metadata(name) || broker_find(&gateway->profile.brokers, name) ||
+                 !peer_resolve(gateway, name, ret)))
+        return false;
+    json_add_string(fields, "rule", own ? "hostname" : "peers");
+    return true;
+}
+
 static int look_up(struct gateway *gateway, const struct dns_query *query, struct json *fields,
                    uint32_t *ret_address, struct error *err)
 {
@@ -35,6 +54,12 @@ static int look_up(struct gateway *gateway, const struct dns_query *query, struc
     struct name name;
     bool valid = name_parse(span_of_text(query->name), &name);
     json_add_string(fields, "destination", valid ? name.text : query->name);
+    struct address nearby;
+    if (find_nearby(gateway, query, valid ? name.text : NULL, fields, &nearby)) {
+        *ret_address = query->type == DNS_TYPE_A ? address_ipv4(nearby) : 0;
+        gateway->totals.lookups++;
+        return 0;
+    }
     int r = valid ? check_name(gateway, name.text, fields, err)
                   : fail(err, DENIED, "it is not a host name");
     if (gateway->totals.lookups++ >= limits->lookups && r >= 0)

@@ -30,6 +30,7 @@ gateway_sources = files(
     'names.c',
     'outbound.c',
     'own_address.c',
+    'peer.c',
     'places.c',
     'rejects.c',
     'relay.c',

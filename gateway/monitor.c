@@ -1,10 +1,13 @@
 #include "gateway/monitor.h"
 
 #include <poll.h>
+#include <stdio.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "gateway/report.h"
+#include "hooks/network/peers.h"
 
 /* A request to the monitor. One of each kind is open at a time. */
 struct exchange {
@@ -16,9 +19,13 @@ struct exchange {
 
 struct monitor_link {
     struct socket_stream control;
-    struct exchange secret, question;
+    struct exchange secret, question, listing;
     struct arena arena;
     struct json *answers; /* by destination */
+
+    struct arena peers_arena;
+    const struct json *peers;
+    uint64_t listed;
 };
 
 int monitor_open(struct gateway *gateway, struct arena *arena, struct error *err)
@@ -77,6 +84,8 @@ int monitor_await_start(struct gateway *gateway, struct fd_list *ret_files)
         int r = receive(gateway->monitor, &arena, &message, ret_files);
         if (r < 0)
             return r;
+        snprintf(gateway->hostname, sizeof(gateway->hostname), "%s",
+                 json_get_string(message, "hostname") ?: "");
         if (!has_type(message, "asking"))
             return has_type(message, "start") && ret_files->count == START_FD_COUNT ? 0 : -EBADMSG;
         gateway->asking = true;
@@ -96,16 +105,19 @@ void monitor_serve(struct gateway *gateway)
     for (;;) {
         ARENA(arena);
         struct json *message;
-        if (receive(gateway->monitor, &arena, &message, NULL) < 0 || has_type(message, "stop"))
+        CLEANUP(fd_list_close) struct fd_list files = { 0 };
+        if (receive(gateway->monitor, &arena, &message, &files) < 0 || has_type(message, "stop"))
             return;
         if (has_type(message, "asking"))
             gateway->asking = true;
-        else if (has_type(message, "call"))
-            report_new_call(gateway);
+        else if (has_type(message, "exec") || has_type(message, "call"))
+            report_new_exec(gateway, has_type(message, "call"));
         else if (has_type(message, "secret"))
             deliver(&gateway->monitor->secret, message);
         else if (has_type(message, "answer"))
             deliver(&gateway->monitor->question, message);
+        else if (has_type(message, "peers") && files.count == 1)
+            deliver(&gateway->monitor->listing, peers_read(&arena, files.fds[0]));
     }
 }
 
@@ -139,6 +151,22 @@ int monitor_fetch_secret(struct gateway *gateway, const char *broker, struct buf
         return fail(err, -ENOKEY, "%s", why ? why : "the sandbox is ending");
     buffer_append_text(out, value);
     return 0;
+}
+
+const struct json *monitor_fetch_peers(struct gateway *gateway, uint64_t age)
+{
+    struct monitor_link *monitor = gateway->monitor;
+    uint64_t now = clock_boot_usec();
+    if (!gateway->policy->peers || turn_take(&monitor->listing.turn) < 0)
+        return NULL;
+    if (!monitor->peers || monitor->listed + age < now) {
+        arena_free(&monitor->peers_arena);
+        monitor_send_text("peers", NULL, NULL);
+        monitor->peers = await_reply(&monitor->listing, &monitor->peers_arena);
+        monitor->listed = clock_boot_usec();
+    }
+    turn_release(&monitor->listing.turn);
+    return monitor->peers;
 }
 
 static void put_question(struct monitor_link *monitor, const char *destination)

@@ -18,6 +18,9 @@ void monitor_send_fields(const char *type, const char *event, const struct json 
 /* A NULL `broker` is the proxy. */
 MUST_CHECK int monitor_fetch_secret(struct gateway *gateway, const char *broker, struct buffer *out,
                                     struct error *err);
+/* The table of hooks/network/peers.h, no older than `age` microseconds, or NULL. It lasts until the
+ * task next waits. */
+const struct json *monitor_fetch_peers(struct gateway *gateway, uint64_t age);
 /* Puts a destination to the person, unless it has been. Returns 0 if it is allowed. */
 MUST_CHECK int monitor_ask(struct gateway *gateway, const struct endpoint *destination,
                            struct error *err);

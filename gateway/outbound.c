@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "gateway/monitor.h"
 #include "gateway/own_address.h"
+#include "gateway/peer.h"
 #include "gateway/relay.h"
 #include "gateway/report.h"
 #include "gateway/services.h"
@@ -13,7 +14,7 @@
 
 #define FIRST_BYTES_PATIENCE (60 * USEC_PER_SEC)
 
-/* Sets `ret_rule` to NULL if a person allowed it. */
+/* Sets `ret_rule` to NULL if it is a peer, or a person allowed it. */
 static int check_destination(struct outbound *outbound, const struct egress_rule **ret_rule)
 {
     struct gateway *gateway = outbound->gateway;
@@ -24,7 +25,10 @@ static int check_destination(struct outbound *outbound, const struct egress_rule
                                                   to.name.text, to.port, &target->candidates)
                                    : egress_check_address(gateway->policy, to.address, to.port,
                                                           address_is_own(to.address));
-    *ret_rule = decision.rule;
+    target->is_peer = !endpoint_has_name(&to) && peer_has_address(gateway, to.address);
+    *ret_rule = target->is_peer ? NULL : decision.rule;
+    if (target->is_peer)
+        return 0;
     if (decision.verdict != VERDICT_UNLISTED || !gateway->asking ||
         broker_find(&gateway->profile.brokers, to.name.text))
         return decision_to_error(decision, &outbound->err);
@@ -90,9 +94,11 @@ static int admit_and_carry(struct outbound *outbound, bool over_limit, struct js
     int r = check_destination(outbound, &rule);
     if (r < 0)
         return r;
-    enum protocol protocol = egress_protocol(rule, outbound->target.endpoint.port);
+    bool is_peer = outbound->target.is_peer;
+    enum protocol protocol =
+        is_peer ? PROTOCOL_TCP : egress_protocol(rule, outbound->target.endpoint.port);
     json_add_string(fields, "protocol", protocol_names[protocol]);
-    json_add_string(fields, "rule", rule ? rule->text : "ask");
+    json_add_string(fields, "rule", rule ? rule->text : is_peer ? "peers" : "ask");
     /* Even an empty connection says something, so none is made once the budget is spent. */
     if (outbound->gateway->send_budget == 0)
         return report_limit(outbound->gateway, LIMIT_SENT, &outbound->err);

@@ -11,6 +11,7 @@
 #include "gateway/search.h"
 #include "gateway/services.h"
 #include "hooks/network/control.h"
+#include "hooks/network/layout.h"
 
 enum {
     LAST_READS_MAX = 4096 /* more than the socket holds */
@@ -56,19 +57,50 @@ static void report_packet(struct gateway *gateway, const struct packet *packet)
     report_attempt(gateway, &attempt, explain(gateway, &to, packet->protocol, &err), &err);
 }
 
-static int on_attribute(const struct nlattr *attribute, void *gateway)
+static void report_inbound(struct gateway *gateway, const struct packet *packet)
 {
-    struct packet packet;
-    if (mnl_attr_get_type(attribute) == NFULA_PAYLOAD &&
-        packet_parse(span_of(mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute)),
-                     &packet))
-        report_packet(gateway, &packet);
+    ARENA(arena);
+    struct error err;
+    struct attempt attempt = { "connection", json_new(&arena, JSON_OBJECT) };
+    json_add_string(attempt.fields, "direction", "inbound");
+    json_add_string(attempt.fields, "source",
+                    address_format_port(packet->source, packet->source_port).text);
+    json_add_string(attempt.fields, "destination",
+                    address_format_port(packet->destination, packet->port).text);
+    json_add_string(attempt.fields, "protocol", "tcp");
+    gateway->totals.connections++;
+    int r = fail(
+        &err, DENIED,
+        "no rule lets it in (an operator can list the port and its sources in network.inbound)");
+    report_refused_port(gateway, packet->port, err.text);
+    report_attempt(gateway, &attempt, r, &err);
+}
+
+struct logged {
+    struct span payload;
+    bool inbound;
+};
+
+static int on_attribute(const struct nlattr *attribute, void *context)
+{
+    struct logged *logged = context;
+    struct span value =
+        span_of(mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute));
+    if (mnl_attr_get_type(attribute) == NFULA_PAYLOAD)
+        logged->payload = value;
+    if (mnl_attr_get_type(attribute) == NFULA_PREFIX)
+        logged->inbound = span_accept(&value, INBOUND_LOG_PREFIX);
     return MNL_CB_OK;
 }
 
 static int on_message(const struct nlmsghdr *message, void *gateway)
 {
-    return mnl_attr_parse(message, sizeof(struct nfgenmsg), on_attribute, gateway);
+    struct logged logged = { 0 };
+    struct packet packet;
+    int r = mnl_attr_parse(message, sizeof(struct nfgenmsg), on_attribute, &logged);
+    if (packet_parse(logged.payload, &packet))
+        (logged.inbound ? report_inbound : report_packet)(gateway, &packet);
+    return r;
 }
 
 /* False if there was nothing to read. */

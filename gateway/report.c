@@ -7,14 +7,22 @@
 
 enum {
     DENIALS_SHOWN = 5,
-    FAILURES_SHOWN = 3
+    FAILURES_SHOWN = 3,
+    PORTS_SHOWN = 3
+};
+
+/* Objects whose keys have been shown. */
+struct shown {
+    struct arena arena;
+    struct json *denials, *failures, *ports;
 };
 
 struct report {
     struct events events;
     sd_event_source *flush; /* only while there are counts to write */
     bool reached[LIMIT_COUNT];
-    struct json *denials, *failures; /* objects whose keys have been shown */
+    struct shown to_containers;
+    struct shown to_execs; /* since the last one began */
 };
 
 static const struct {
@@ -32,13 +40,22 @@ static void send_event(const char *event, const struct json *fields)
     monitor_send_fields("audit", event, fields);
 }
 
+static void forget_shown(struct shown *shown)
+{
+    arena_free(&shown->arena);
+    *shown = (struct shown){ 0 };
+    shown->denials = json_new(&shown->arena, JSON_OBJECT);
+    shown->failures = json_new(&shown->arena, JSON_OBJECT);
+    shown->ports = json_new(&shown->arena, JSON_OBJECT);
+}
+
 struct report *report_new(struct arena *arena, const struct network_policy *policy)
 {
     struct report *report = arena_new(arena, struct report);
     report->events.budget_size = policy->limits.audit_events;
     report->events.write = send_event;
-    report->denials = json_new(arena, JSON_OBJECT);
-    report->failures = json_new(arena, JSON_OBJECT);
+    forget_shown(&report->to_containers);
+    forget_shown(&report->to_execs);
     return report;
 }
 
@@ -101,21 +118,37 @@ static void add_event(struct gateway *gateway, enum event_kind kind, const char 
     plan_flush(gateway->report);
 }
 
+static void show_once(struct json *shown, size_t most, const char *subject, const char *type,
+                      const char *line)
+{
+    if (shown->count >= most || json_get(shown, subject))
+        return;
+    json_add_bool(shown, subject, true);
+    monitor_send_text(type, "text", line);
+}
+
 static void show(struct report *report, const struct attempt *attempt, bool denied, const char *why)
 {
-    struct json *shown = denied ? report->denials : report->failures;
-    if (shown->count >= (denied ? DENIALS_SHOWN : FAILURES_SHOWN) ||
-        json_get(shown, attempt->subject))
-        return;
-    json_add_bool(shown, attempt->subject, true);
-
     BUFFER(line);
     const char *address = json_get_string(attempt->fields, "address");
     buffer_printf(&line, "%s %s", denied ? "denied" : "cannot reach", attempt->subject);
     if (address)
         buffer_printf(&line, " at %s", address);
     buffer_printf(&line, ": %s", why);
-    monitor_send_text("notice", "text", line.data);
+    size_t most = denied ? DENIALS_SHOWN : FAILURES_SHOWN;
+    show_once(denied ? report->to_execs.denials : report->to_execs.failures, most, attempt->subject,
+              "exec_notice", line.data);
+    show_once(denied ? report->to_containers.denials : report->to_containers.failures, most,
+              attempt->subject, "container_notice", line.data);
+}
+
+/* No exec is told, since an outsider chooses when this happens. */
+void report_refused_port(struct gateway *gateway, uint16_t port, const char *why)
+{
+    BUFFER(line);
+    buffer_printf(&line, "refused a connection to port %u: %s", port, why);
+    show_once(gateway->report->to_containers.ports, PORTS_SHOWN, format_count(port).text,
+              "container_notice", line.data);
 }
 
 void report_attempt(struct gateway *gateway, const struct attempt *attempt, int code,
@@ -147,9 +180,11 @@ void report_add_traffic(struct gateway *gateway, struct json *fields, const stru
     json_add_uint(fields, "duration_ms", (clock_boot_usec() - began) / USEC_PER_MS);
 }
 
-void report_new_call(struct gateway *gateway)
+void report_new_exec(struct gateway *gateway, bool call)
 {
-    events_end_runs(&gateway->report->events);
+    forget_shown(&gateway->report->to_execs);
+    if (call)
+        events_end_runs(&gateway->report->events);
 }
 
 void report_totals(const struct gateway *gateway)

@@ -38,6 +38,9 @@ void report_attempt(struct gateway *gateway, const struct attempt *attempt, int 
                     const struct error *err);
 void report_add_traffic(struct gateway *gateway, struct json *fields, const struct traffic *traffic,
                         uint64_t began);
-void report_new_call(struct gateway *gateway);
+/* `call`: it is a session's. */
+void report_new_exec(struct gateway *gateway, bool call);
+/* Of a connection that the firewall kept from the sandbox. */
+void report_refused_port(struct gateway *gateway, uint16_t port, const char *why);
 /* Also the counts that are not written yet. */
 void report_totals(const struct gateway *gateway);

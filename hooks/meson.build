@@ -15,6 +15,7 @@ hooks_sources = files(
     'network/listeners.c',
     'network/netlink.c',
     'network/network.c',
+    'network/peers.c',
     'network/reports.c',
     'network/resolver_files.c',
     'network/secrets.c',

@@ -24,6 +24,7 @@ shim_sources = files(
     'monitor/member.c',
     'monitor/memory.c',
     'monitor/monitor.c',
+    'monitor/notices.c',
     'monitor/parked.c',
     'monitor/relay.c',
     'monitor/requests.c',

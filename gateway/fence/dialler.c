@@ -16,6 +16,7 @@
 
 #include "base/fd.h"
 #include "base/message.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "gateway/confine.h"
 #include "gateway/fence/reach.h"
@@ -23,12 +24,14 @@
 #include "gateway/own_address.h"
 #include "gateway/settings.h"
 #include "hooks/network/listeners.h"
+#include "hooks/network/peers.h"
 
 #define PROXY_PATIENCE (60 * USEC_PER_SEC)
 
 struct dialler {
     struct reach reach;
     uint64_t tunnels; /* that are being made */
+    struct arena peers;
 };
 
 struct tunnel {
@@ -141,9 +144,10 @@ static int start_tunnel(struct dialler *dialler, const struct dial_order *order)
     return ends[1];
 }
 
-/* The monitor tells the dialler before it tells the gateway, so this need only precede an order. */
-static void hear_monitor(struct reach *reach)
+/* The monitor tells the dialler before it tells the gateway, so this must precede an order. */
+static void hear_monitor(struct dialler *dialler)
 {
+    struct reach *reach = &dialler->reach;
     while (fd_wait(FENCE_FD_MONITOR, POLLIN, 0) > 0) {
         ARENA(arena);
         BUFFER(resolv_conf);
@@ -151,17 +155,30 @@ static void hear_monitor(struct reach *reach)
         struct json *message;
         if (message_receive(&arena, FENCE_FD_MONITOR, &message, &files) < 0)
             return;
-        if (files.count == 1 && fd_read_all(files.fds[0], RESOLVER_FILE_MAX, &resolv_conf) >= 0)
+        if (files.count == 1 && text_is(json_get_string(message, "type"), "peers")) {
+            arena_free(&dialler->peers);
+            reach->peers = peers_read(&dialler->peers, files.fds[0]);
+        } else if (files.count == 1 &&
+                   fd_read_all(files.fds[0], RESOLVER_FILE_MAX, &resolv_conf) >= 0) {
             reach_set_resolvers(reach, span_of(resolv_conf.data, resolv_conf.size));
-        else if (json_get_string(message, "destination"))
+        } else if (json_get_string(message, "destination")) {
             reach_add_answer(reach, json_get_string(message, "destination"));
+        }
     }
+}
+
+/* Or tables of peers would fill the socket while there are no orders. */
+static int on_monitor(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                      void *dialler)
+{
+    hear_monitor(dialler);
+    return 0;
 }
 
 static int fill(struct dialler *dialler, const struct json *message)
 {
     struct dial_order order;
-    hear_monitor(&dialler->reach);
+    hear_monitor(dialler);
     if (!order_parse(message, &order))
         return -EINVAL;
     if (!reach_permits(&dialler->reach, &order))
@@ -185,8 +202,11 @@ static int on_order(UNUSED sd_event_source *source, int link, UNUSED uint32_t ev
 static void serve(void *dialler)
 {
     CLEANUP(sd_event_source_disable_unrefp) sd_event_source *source = NULL;
+    CLEANUP(sd_event_source_disable_unrefp) sd_event_source *monitor = NULL;
     if (sd_event_add_io(tasks_event(), &source, GATEWAY_FD_DIALLER, EPOLLIN, on_order, dialler) >=
-        0)
+            0 &&
+        sd_event_add_io(tasks_event(), &monitor, FENCE_FD_MONITOR, EPOLLIN | EPOLLET, on_monitor,
+                        dialler) >= 0)
         task_wait(NULL, NO_DEADLINE);
 }
 

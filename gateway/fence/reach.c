@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "hooks/network/layout.h"
+#include "hooks/network/peers.h"
 #include "profiles/egress.h"
 
 static bool get_endpoint(const struct json *message, const char *key, struct endpoint *ret)
@@ -109,6 +110,11 @@ static bool is_inbound_port(const struct reach *reach, const struct endpoint *to
     return false;
 }
 
+static bool is_peer(const struct reach *reach, const struct endpoint *to)
+{
+    return peers_include(reach->peers, to->address) && !reach->is_own(to->address);
+}
+
 static bool may_be_resolved(const struct reach *reach, const struct endpoint *to)
 {
     return egress_check_resolved(&reach->profile->network, to->address, to->port,
@@ -158,6 +164,6 @@ bool reach_permits(const struct reach *reach, const struct dial_order *order)
                is_proxy(reach, to) && is_destination(reach, peer);
     if (is_resolver(reach, to))
         return true;
-    return order->kind == ORDER_TCP && (is_inbound_port(reach, to) ||
+    return order->kind == ORDER_TCP && (is_inbound_port(reach, to) || is_peer(reach, to) ||
                                         (may_skip_proxy(policy, to) && is_destination(reach, to)));
 }

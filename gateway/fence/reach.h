@@ -34,6 +34,7 @@ struct reach {
     size_t resolver_count;
     struct endpoint answers[QUESTIONS_MAX]; /* what a person has allowed */
     size_t answer_count;
+    const struct json *peers; /* as the monitor last listed them, or NULL */
 };
 
 void reach_set_resolvers(struct reach *reach, struct span resolv_conf);

@@ -14,6 +14,10 @@ enum {
 /* agent.c. `launcher` is this program's path. */
 int run_agent(const char *launcher);
 
+/* check.c: writes one byte to descriptor 3 and closes it. That is 0, or the errno for which the
+ * command cannot be executed. Returns the same. */
+int check_command(const char *name);
+
 /* init.c */
 int run_init(char **command);
 

@@ -8,7 +8,8 @@
  *     launcher --agent                  runs the commands of a job or a session
  *     launcher --rehearse               stands in for such a command, and does nothing
  *
- * `--umask OCTAL` may come before any of these.
+ * `--umask OCTAL` may come before any of these. Before that, `--check` has it tell the host on
+ * descriptor 3 whether COMMAND can be executed.
  *
  * runsc's own seccomp support skips `exec` and cannot answer ENOSYS, so it cannot keep a workload
  * out of a user namespace, where the process limit no longer holds. */
@@ -47,8 +48,13 @@ static bool load_filter(void)
     return size > 0 && install_filter(&program);
 }
 
+static bool checking;
+
 void execute(char **command)
 {
+    int code = checking ? check_command(command[0]) : 0;
+    if (code != 0)
+        _exit(code == ENOENT || code == ENOTDIR ? NOT_FOUND : NOT_EXECUTABLE);
     execvp(command[0], command);
     bool missing = errno == ENOENT || errno == ENOTDIR;
     fprintf(stderr, "runmoat: %s: %s\n", command[0],
@@ -66,6 +72,12 @@ int main(int argc, char **argv)
     if (!load_filter()) {
         perror("runmoat: cannot load the seccomp filter");
         return LAUNCHER_FAILED;
+    }
+    checking = argc > 2 && strcmp(argv[1], "--check") == 0;
+    if (checking) {
+        argv[1] = argv[0];
+        argc--;
+        argv++;
     }
     if (argc > 3 && strcmp(argv[1], "--umask") == 0) {
         umask((mode_t)strtoul(argv[2], NULL, 8));

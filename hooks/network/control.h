@@ -3,24 +3,28 @@
  * The gateway starts with the descriptors below. On the control socket each message is a JSON
  * object with a "type":
  *
- *   to the gateway   start              with resolv.conf, the caller's hosts and the host's hosts
+ *   to the gateway   start {hostname}   with resolv.conf, the caller's hosts and the host's hosts
  *                    asking             put unlisted destinations to a person from now on
- *                    call               a session's next, whose denials must not be folded unseen
+ *                    exec               a new one, which has been told of no denial
+ *                    call               the same in a session, where no denial may be folded unseen
  *                    answer {allow}     the destination, if it is allowed
  *                    secret {value | error}
+ *                    peers              with their table: see peers.h
  *                    stop
  *   to the monitor   ready | failed {text}
  *                    audit {event, fields}
- *                    notice {text}
+ *                    notice {text}      for everyone; also exec_notice and container_notice
  *                    ask {destination}
  *                    secret {broker}    with no broker, the proxy's credentials
+ *                    peers
  *                    totals {fields}    the last
  *
- * The gateway has at most one "ask" and one "secret" open, so the monitor never waits to send.
+ * The gateway has one "ask", "secret" and "peers" open at most, so the monitor never waits to send.
  *
  * On FENCE_FD_MONITOR the monitor only speaks:
  *
  *   to the dialler   start                  with resolv.conf
+ *                    peers                  with their table
  *                    allowed {destination}  by a person */
 #pragma once
 
@@ -66,7 +70,7 @@ enum {
     FOLDS_MAX = 128,      /* for each of the three budgets */
     /* Beyond two of audit_events: metadata, limits, the last counts, and those in transit. */
     RESERVED_EVENTS_MAX = 1024,
-    NOTICES_MAX = 16,
+    NOTICES_MAX = 20,
     QUESTIONS_MAX = 64,
     SECRET_SIZE_MAX = 16 * 1024,
     RESOLVER_FILE_MAX = 1024 * 1024,

@@ -1,8 +1,11 @@
 #include "hooks/network/firewall.h"
 
+#include <ifaddrs.h>
+
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "hooks/network/layout.h"
 
 #define REMOVE_TABLE "table inet runmoat\ndelete table inet runmoat\n"
@@ -74,7 +77,7 @@ static void add_addresses(struct buffer *out, const struct network_policy *polic
     for (size_t i = 0; i < policy->allow_count; i++)
         any |= policy->allow[i].host.kind == HOST_RANGE;
 
-    buffer_append_text(out, "chain to_addresses {\n");
+    buffer_append_text(out, "chain to_peers {\n}\nchain to_addresses {\njump to_peers\n");
     if (any)
         add_exclusions(out, false);
     add_address_rules(out, policy, false);
@@ -95,6 +98,23 @@ static void add_inbound(struct buffer *out, const struct network_policy *policy)
             if (rule->sources.count > 0)
                 add_match(out, "saddr", rule->sources.items[j]);
             add_redirect(out, rule->ports, PORT_INBOUND);
+        }
+    }
+    buffer_append_text(out, "}\n");
+}
+
+/* A redirect to the port that a connection has already leaves no trace on it. */
+static void add_inbound_to_listener(struct buffer *out, const struct network_policy *policy)
+{
+    buffer_append_text(out, "chain inbound_to_listener {\n");
+    for (size_t i = 0; i < policy->inbound_count; i++) {
+        const struct inbound_rule *rule = &policy->inbound[i];
+        if (rule->ports.first > PORT_INBOUND || rule->ports.last < PORT_INBOUND)
+            continue;
+        for (size_t j = 0; j < LARGER(rule->sources.count, 1); j++) {
+            if (rule->sources.count > 0)
+                add_match(out, "saddr", rule->sources.items[j]);
+            buffer_printf(out, "iifname != \"lo\" tcp dport %d accept\n", PORT_INBOUND);
         }
     }
     buffer_append_text(out, "}\n");
@@ -131,6 +151,10 @@ static void add_hooks(struct buffer *out)
         "  ip daddr " GATEWAY_ADDRESS " drop\n"
         "  ct status dnat accept\n"
         "  ct direction reply accept\n"
+        "  jump inbound_to_listener\n"
+        /* The kernel refuses it. The rate keeps outsiders from using up the budget of denials. */
+        "  iifname != \"lo\" tcp flags & (syn | ack) == syn limit rate 1/second burst 20 packets"
+        " log prefix \"" INBOUND_LOG_PREFIX "\" group %d snaplen 128 queue-threshold 1\n"
         "  tcp dport %d-%d reject with tcp reset\n"
         "}\n"
         /* The one socket on which the gateway may choose where to send. */
@@ -141,7 +165,7 @@ static void add_hooks(struct buffer *out)
         "chain no_forwarding {\n"
         "  type filter hook forward priority 0; policy drop\n"
         "}\n",
-        PORT_OUTBOUND, PORT_DNS, PORT_DNS, REJECT_LOG_GROUP, PORT_OUTBOUND, PORT_INBOUND,
+        PORT_OUTBOUND, PORT_DNS, PORT_DNS, REJECT_LOG_GROUP, REJECT_LOG_GROUP, PORT_OUTBOUND, PORT_INBOUND,
         DNS_REPLY_MARK);
     /* clang-format on */
 }
@@ -171,10 +195,45 @@ int firewall_load(const struct profile *profile, bool asking, struct error *err)
     add_names(&rules, profile, asking);
     add_addresses(&rules, &profile->network, asking);
     add_inbound(&rules, &profile->network);
+    add_inbound_to_listener(&rules, &profile->network);
     add_hooks(&rules);
     buffer_append_text(&rules, "}\n");
     int r = run_nft(rules.data, err);
     return r < 0 ? fail_within(err, r, "cannot load the sandbox's firewall") : 0;
+}
+
+static void add_subnet(struct buffer *out, const struct ifaddrs *link)
+{
+    if (!link->ifa_addr || link->ifa_addr->sa_family != AF_INET || !link->ifa_netmask ||
+        text_is(link->ifa_name, "lo") || text_is(link->ifa_name, OUTER_LINK))
+        return;
+    uint32_t address = ntohl(((const struct sockaddr_in *)link->ifa_addr)->sin_addr.s_addr);
+    uint32_t mask = ntohl(((const struct sockaddr_in *)link->ifa_netmask)->sin_addr.s_addr);
+    buffer_append_text(out, "add rule inet runmoat to_peers ");
+    add_match(out, "daddr",
+              (struct address_range){ address_of_ipv4(address & mask),
+                                      96 + (unsigned)__builtin_popcount(mask) });
+    add_redirect(out, all_ports, PORT_OUTBOUND);
+}
+
+int firewall_open_subnets(struct buffer *loaded, struct error *err)
+{
+    BUFFER(rules);
+    struct ifaddrs *links;
+    if (getifaddrs(&links) < 0)
+        return fail_errno(err, "cannot list the engine's interfaces");
+    buffer_append_text(&rules, "flush chain inet runmoat to_peers\n");
+    for (const struct ifaddrs *link = links; link; link = link->ifa_next)
+        add_subnet(&rules, link);
+    freeifaddrs(links);
+    if (text_is(rules.data, buffer_text(loaded)))
+        return 0;
+    int r = run_nft(rules.data, err);
+    if (r < 0)
+        return fail_within(err, r, "cannot open the firewall to the sandbox's peers");
+    buffer_free(loaded);
+    buffer_append_text(loaded, rules.data);
+    return 0;
 }
 
 void firewall_remove(void)

@@ -8,4 +8,7 @@
 /* Both act on the caller's network namespace. Loading replaces an earlier table in one step. When
  * `asking`, every public address might be allowed. */
 MUST_CHECK int firewall_load(const struct profile *profile, bool asking, struct error *err);
+/* Sends TCP for the subnets of the engine's interfaces to the gateway. `loaded` holds the rules of
+ * the last call, and nothing is run if they are the same. */
+MUST_CHECK int firewall_open_subnets(struct buffer *loaded, struct error *err);
 void firewall_remove(void);

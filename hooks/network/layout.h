@@ -7,6 +7,7 @@
 
 #define GATEWAY_ADDRESS "198.18.0.1"
 #define SANDBOX_ADDRESS "198.18.0.2"
+#define SANDBOX_IPV4 0xc6120002U
 /* Only where a rule names an IPv6 address. */
 #define GATEWAY_ADDRESS6 "2001:2::1"
 #define SANDBOX_ADDRESS6 "2001:2::2"
@@ -14,6 +15,9 @@
 /* Each name that the sandbox may use stands for one address of this range. */
 #define SYNTHETIC_RANGE "198.19.0.0/16"
 #define SYNTHETIC_BASE 0xc6130000U
+
+/* Marks a logged packet that came from outside. */
+#define INBOUND_LOG_PREFIX "inbound"
 
 enum {
     /* The gateway's listeners. The firewall lets only redirected connections reach the first two.

@@ -9,6 +9,7 @@
 #include "hooks/network/firewall.h"
 #include "hooks/network/link.h"
 #include "hooks/network/netlink.h"
+#include "hooks/network/peers.h"
 #include "hooks/network/supervisor.h"
 #include "profiles/egress.h"
 
@@ -75,7 +76,8 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
                         .control = -1,
                         .errors = -1,
                         .dialler = -1,
-                        .pidfd = -1 },
+                        .pidfd = -1,
+                        .containers = -1 },
     };
     int r = enter_outer(network, engine_namespace, err);
     if (r < 0) {
@@ -84,6 +86,13 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
     }
     *ret = network;
     return 0;
+}
+
+void network_find_peers(struct network *network, const char *id, const char *engines_file)
+{
+    network->supervisor.id = id;
+    if (network->profile->network.peers && !network->use_host)
+        network->supervisor.containers = peers_open_directory(id, engines_file);
 }
 
 int network_make_inner(struct network *network, struct error *err)
@@ -144,8 +153,8 @@ static int copy_file(const char *path)
     return fd_from_bytes("copy", text.data, text.size);
 }
 
-int network_start(struct network *network, sd_event *event, const char *resolv_source,
-                  const char *hosts_source, struct error *err)
+int network_start(struct network *network, sd_event *event, const char *hostname,
+                  const char *resolv_source, const char *hosts_source, struct error *err)
 {
     CLEANUP(fd_list_close) struct fd_list files = { .count = START_FD_COUNT };
     const char *resolv_conf = resolv_source ?: "/etc/resolv.conf";
@@ -154,7 +163,7 @@ int network_start(struct network *network, sd_event *event, const char *resolv_s
     files.fds[START_FD_RESOLV] = copy_file(resolv_conf);
     files.fds[START_FD_CALLER_HOSTS] = copy_file(hosts_source);
     files.fds[START_FD_OWN_HOSTS] = copy_file(network->use_host ? "/etc/hosts" : NULL);
-    return supervisor_start(&network->supervisor, event, &files, diallers, err);
+    return supervisor_start(&network->supervisor, event, hostname, &files, diallers, err);
 }
 
 int network_enable_asking(struct network *network, struct error *err)
@@ -171,10 +180,12 @@ void network_answer(struct network *network, bool allow)
     network->supervisor.reports.question_open = false;
 }
 
-void network_begin_call(struct network *network)
+void network_begin_exec(struct network *network, bool call)
 {
-    if (network && network->supervisor.source)
-        supervisor_tell(&network->supervisor, "call");
+    if (!network || !network->supervisor.source)
+        return;
+    network->supervisor.reports.exec_notices = 0;
+    supervisor_tell(&network->supervisor, call ? "call" : "exec");
 }
 
 int network_set_secret(struct network *network, const char *broker, struct span secret,

@@ -22,6 +22,8 @@ struct network_reporter {
     void (*ask)(void *context, const char *destination);
     /* Called once: the gateway has confined itself, or has failed to start. */
     void (*ready)(void *context, int result, const struct error *err);
+    /* Optional: a notice that is only for the execs that are running, or only for containers. */
+    void (*notice_for)(void *context, bool execs, const char *text);
 };
 
 /* Moves the caller into the outer namespace: `engine_namespace`, or a new one if that is -1. With
@@ -29,6 +31,10 @@ struct network_reporter {
  * namespace that the caller leaves. Quick: the engine is waiting for our pid. */
 MUST_CHECK int network_enter(const struct profile *profile, int engine_namespace, bool use_host,
                              struct network **ret, struct error *err);
+
+/* While the caller still sees the host's files. `engines_file` is the container's hosts or
+ * resolv.conf there, or NULL. `id` is kept. */
+void network_find_peers(struct network *network, const char *id, const char *engines_file);
 
 /* Makes the inner namespace, with only its loopback, and returns a borrowed descriptor for runsc.
  */
@@ -41,8 +47,9 @@ MUST_CHECK int network_prepare(struct network *network, sd_event *event,
 
 /* Lets a gateway that is ready serve, just before the workload. By now the engine has configured
  * the outer namespace and written its files, whose paths on the host may be NULL. */
-MUST_CHECK int network_start(struct network *network, sd_event *event, const char *resolv_source,
-                             const char *hosts_source, struct error *err);
+MUST_CHECK int network_start(struct network *network, sd_event *event, const char *hostname,
+                             const char *resolv_source, const char *hosts_source,
+                             struct error *err);
 
 /* From now on, a destination that no rule names goes to the reporter's `ask`: one at a time, each
  * once, and never a metadata address. Call it once firewall_load has opened the firewall
@@ -51,8 +58,9 @@ MUST_CHECK int network_enable_asking(struct network *network, struct error *err)
 /* Answers the open question, for the rest of this run. May be called from within `ask`. */
 void network_answer(struct network *network, bool allow);
 
-/* Has the next of each repeated denial reported at once, for a new call's result. */
-void network_begin_call(struct network *network);
+/* Gives a new exec notices of its own. For a session's `call`, the next of each repeated denial is
+ * also put on record at once, for its result. */
+void network_begin_exec(struct network *network, bool call);
 
 /* From now on the broker sends this secret, not its secret_file's. Works at any time. */
 MUST_CHECK int network_set_secret(struct network *network, const char *broker, struct span secret,

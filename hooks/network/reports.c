@@ -64,6 +64,16 @@ static struct json *handle_notice(struct reports *reports, const struct json *me
     return NULL;
 }
 
+static struct json *handle_notice_for(struct reports *reports, const struct json *message)
+{
+    const char *text = json_get_string(message, "text");
+    bool execs = text_is(json_get_string(message, "type"), "exec_notice");
+    uint64_t *count = execs ? &reports->exec_notices : &reports->notices;
+    if (text && reports->reporter.notice_for && (*count)++ < NOTICES_MAX)
+        reports->reporter.notice_for(reports->reporter.context, execs, clip(message->arena, text));
+    return NULL;
+}
+
 static struct json *handle_ask(struct reports *reports, const struct json *message)
 {
     const char *text = json_get_string(message, "destination");
@@ -111,8 +121,13 @@ struct json *reports_handle(struct reports *reports, const struct json *message)
         const char *type;
         struct json *(*handle)(struct reports *reports, const struct json *message);
     } handlers[] = {
-        { "audit", handle_audit },   { "notice", handle_notice }, { "ask", handle_ask },
-        { "secret", handle_secret }, { "totals", handle_totals },
+        { "audit", handle_audit },
+        { "notice", handle_notice },
+        { "ask", handle_ask },
+        { "secret", handle_secret },
+        { "totals", handle_totals },
+        { "exec_notice", handle_notice_for },
+        { "container_notice", handle_notice_for },
     };
     for (size_t i = 0; i < LENGTH(handlers); i++)
         if (text_is(json_get_string(message, "type"), handlers[i].type))

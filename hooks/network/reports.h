@@ -14,7 +14,8 @@ struct reports {
     struct endpoint_text question;
     struct budget events;
     uint64_t notices, questions;
-    struct json *totals; /* set when they are due; NULL again once they came */
+    uint64_t exec_notices; /* since the last exec began */
+    struct json *totals;   /* set when they are due; NULL again once they came */
 };
 
 /* Returns a reply, in the message's arena, or NULL. */

@@ -12,7 +12,9 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "hooks/network/firewall.h"
 #include "hooks/network/listeners.h"
+#include "hooks/network/peers.h"
 
 enum {
     STOP_TIMEOUT_MS = 3000
@@ -37,7 +39,7 @@ static int store_settings(const struct profile *profile, const struct gateway_se
 static bool needs_dialler(const struct profile *profile)
 {
     return profile->network.allow_count > 0 || profile->network.inbound_count > 0 ||
-           profile->brokers.count > 0 || profile->job.ask;
+           profile->network.peers || profile->brokers.count > 0 || profile->job.ask;
 }
 
 /* Our end does not block. */
@@ -129,6 +131,33 @@ void supervisor_answer(struct supervisor *supervisor, bool allow)
     send_message(supervisor->control, "answer", "allow", allow ? destination : NULL, NULL);
 }
 
+/* Each gets a file of its own, since the gateway could change a shared one. */
+static int send_peers(int socket, const struct json *table, struct error *err)
+{
+    CLOSED int file = json_to_file(table, err);
+    return file < 0 ? file
+                    : send_message(socket, "peers", NULL, NULL, &(struct fd_list){ { file }, 1 });
+}
+
+/* The container may have joined another network since the last time. */
+static int list_peers(struct supervisor *supervisor, struct arena *arena, struct json **ret,
+                      struct error *err)
+{
+    *ret = peers_list(arena, supervisor->containers, supervisor->id);
+    return (*ret)->count > 0 ? firewall_open_subnets(&supervisor->subnets, err) : 0;
+}
+
+static int answer_with_peers(struct supervisor *supervisor)
+{
+    ARENA(arena);
+    struct json *table;
+    struct error err;
+    /* Without either of these a peer is refused, and the next request tries again. */
+    if (list_peers(supervisor, &arena, &table, &err) >= 0)
+        send_peers(supervisor->dialler, table, &err);
+    return send_peers(supervisor->control, table, &err);
+}
+
 static int take_message(struct supervisor *supervisor)
 {
     ARENA(arena);
@@ -138,6 +167,8 @@ static int take_message(struct supervisor *supervisor)
         return r == -EAGAIN ? 0 : r;
     const struct json *reply = reports_handle(&supervisor->reports, message);
     r = reply ? message_send(supervisor->control, reply, NULL) : 0;
+    if (text_is(json_get_string(message, "type"), "peers"))
+        r = answer_with_peers(supervisor);
     return r == -EPIPE ? 0 : r; /* its last messages are still to be read */
 }
 
@@ -204,15 +235,19 @@ int supervisor_watch(struct supervisor *supervisor, sd_event *event, struct erro
     return r < 0 ? fail_code(err, r, "cannot watch the gateway") : 0;
 }
 
-int supervisor_start(struct supervisor *supervisor, sd_event *event, const struct fd_list *files,
-                     int resolv_conf, struct error *err)
+int supervisor_start(struct supervisor *supervisor, sd_event *event, const char *hostname,
+                     const struct fd_list *files, int resolv_conf, struct error *err)
 {
-    int r = 0;
+    ARENA(arena);
+    struct json *peers;
+    int r = list_peers(supervisor, &arena, &peers, err);
+    if (r < 0)
+        return r;
     if (supervisor->dialler >= 0)
         r = send_message(supervisor->dialler, "start", NULL, NULL,
                          &(struct fd_list){ { resolv_conf }, 1 });
     if (r >= 0)
-        r = send_message(supervisor->control, "start", NULL, NULL, files);
+        r = send_message(supervisor->control, "start", "hostname", hostname, files);
     if (r >= 0)
         r = sd_event_add_io(event, &supervisor->source, supervisor->control, EPOLLIN, on_message,
                             supervisor);
@@ -241,4 +276,6 @@ void supervisor_stop(struct supervisor *supervisor, struct json *totals)
         take_last_messages(supervisor, totals);
     kill_gateway(supervisor);
     fd_close(&supervisor->pidfd);
+    fd_close(&supervisor->containers);
+    buffer_free(&supervisor->subnets);
 }

@@ -10,6 +10,10 @@ struct supervisor {
     int dialler; /* its socket, or -1 if the profile lets nothing through */
     int errors;  /* its stderr, until it is ready */
     sd_event_source *starting, *source;
+
+    int containers; /* see peers_open_directory; negative if there can be no peers */
+    const char *id;
+    struct buffer subnets; /* see firewall_open_subnets */
 };
 
 struct gateway_setup {
@@ -27,7 +31,8 @@ MUST_CHECK int supervisor_watch(struct supervisor *supervisor, sd_event *event, 
 /* Then lets it serve. `files` is as enum start_fd says, and
  * `resolv_conf` is for the dialler. */
 MUST_CHECK int supervisor_start(struct supervisor *supervisor, sd_event *event,
-                                const struct fd_list *files, int resolv_conf, struct error *err);
+                                const char *hostname, const struct fd_list *files, int resolv_conf,
+                                struct error *err);
 int supervisor_tell(struct supervisor *supervisor, const char *type);
 /* Answers the open question. */
 void supervisor_answer(struct supervisor *supervisor, bool allow);

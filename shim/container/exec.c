@@ -1,9 +1,14 @@
 #include <unistd.h>
 
+#include "base/process.h"
 #include "base/units.h"
 #include "shim/container/child.h"
 #include "shim/control.h"
 #include "shim/record.h"
+
+enum {
+    END_TIMEOUT_MS = 5000
+};
 
 static int check_running(const struct state *state, struct error *err)
 {
@@ -16,16 +21,27 @@ static int check_running(const struct state *state, struct error *err)
     return 0;
 }
 
-/* gVisor's shim signals an exec by its pid in the guest. One that has ended already has none. */
-static int write_guest_pid(const struct child *child, const char *path, struct error *err)
+/* Reads a monitor's messages until it has said what is needed of it, or has ended. gVisor's shim
+ * signals an exec by its pid in the guest. One that has ended already has none. */
+static int await_start(struct child *child, bool needs_start, const char *guest_pid_file,
+                       struct error *err)
 {
-    ARENA(arena);
-    struct json *first = NULL;
-    uint64_t pid;
-    if (message_receive(&arena, child->link, &first, NULL) < 0 ||
-        !parse_uint(json_get_string(first, "pid") ?: "", &pid))
-        pid = INT32_MAX;
-    return child_write_pid(path, (pid_t)pid, err);
+    uint64_t pid = INT32_MAX;
+    for (bool needs_pid = guest_pid_file; needs_start || needs_pid;) {
+        ARENA(arena);
+        struct json *message;
+        if (message_receive(&arena, child->link, &message, NULL) < 0 || json_get(message, "exec"))
+            break;
+        if (json_get(message, "unstartable")) {
+            /* It is about to put the end on record. */
+            process_wait(child->pid, END_TIMEOUT_MS);
+            child->pid = 0;
+            return fail(err, -ENOEXEC, "%s", json_get_string(message, "unstartable"));
+        }
+        needs_start &= !json_get(message, "started");
+        needs_pid &= !parse_uint(json_get_string(message, "pid") ?: "", &pid);
+    }
+    return child_write_pid(guest_pid_file, (pid_t)pid, err);
 }
 
 static int start_monitor(struct handshake *handshake, const struct execution *execution,
@@ -41,8 +57,9 @@ static int start_monitor(struct handshake *handshake, const struct execution *ex
         monitor_exec(handshake, plan, execution->time_limit, output);
     if (r > 0)
         r = control_await(child->link, NULL, err);
-    if (r == 0 && execution->guest_pid_file)
-        r = write_guest_pid(child, execution->guest_pid_file, err);
+    if (r == 0)
+        r = await_start(child, monitor_exec_reports_start(handshake), execution->guest_pid_file,
+                        err);
     if (r == 0)
         r = child_write_pid(execution->pid_file, child->pid, err);
     if (r < 0)
@@ -79,7 +96,7 @@ int container_exec(const struct state *state, const struct execution *execution,
     }
     if (r == 0)
         *ret = child;
-    else
+    else if (r != -ENOEXEC)
         record_refusal(state->audit_log, state->id, state->profile_name, err);
     return r;
 }

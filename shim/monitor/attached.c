@@ -62,6 +62,13 @@ void attached_send_all(const struct sandbox *sandbox, const struct json *message
             message_send(attached->peer->socket, message, NULL);
 }
 
+void attached_give_notice(const struct sandbox *sandbox, bool execs, const char *text)
+{
+    for (const struct attached *attached = sandbox->attached; attached; attached = attached->next)
+        if (execs == (attached->exec != NULL))
+            tell(attached, "notice", text);
+}
+
 struct occupancy {
     uint64_t ordinary, spare;
     struct attached *waiting; /* the one that has been in a spare place for longest */
@@ -212,8 +219,8 @@ int attached_add(const struct request *request, struct error *err)
                  places.ordinary + places.spare);
     if (r < 0)
         forget(attached);
-    else if (json_get_bool(request->message, "call"))
-        network_begin_call(sandbox->network);
+    else
+        network_begin_exec(sandbox->network, json_get_bool(request->message, "call"));
     return r;
 }
 

@@ -41,6 +41,9 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
     bundle_close(bundle);
     r = enter_network(sandbox, err);
     if (r >= 0)
+        network_find_peers(sandbox->network, monitor->state->id,
+                           sandbox->plan->hosts_source ?: sandbox->plan->resolv_source);
+    if (r >= 0)
         r = namespace_own_mounts(err);
     if (r >= 0)
         r = network_make_inner(sandbox->network, err);
@@ -79,8 +82,8 @@ int boot_prepare_guest(struct sandbox *sandbox, struct error *err)
     const struct plan *plan = sandbox->plan;
     int r = stage_write_names(monitor->state->id, plan, monitor->profile, err);
     if (r >= 0)
-        r = network_start(sandbox->network, monitor->event, plan->resolv_source, plan->hosts_source,
-                          err);
+        r = network_start(sandbox->network, monitor->event, plan->hostname, plan->resolv_source,
+                          plan->hosts_source, err);
     if (r >= 0 && monitor->relay.terminal) {
         r = monitor->relay.ours[0] = terminal_take_from_runsc(sandbox->console, err);
         relay_resize(&monitor->relay);

@@ -49,3 +49,5 @@ _Noreturn void monitor_sandbox(const struct handshake *handshake, struct bundle 
 _Noreturn void monitor_member(const struct handshake *handshake, struct bundle *bundle);
 _Noreturn void monitor_exec(const struct handshake *handshake, const struct process_plan *plan,
                             uint64_t time_limit, uint64_t output_limit);
+/* Whether that exec's creator will be told {"started"} or {"unstartable"}, before it commits. */
+bool monitor_exec_reports_start(const struct handshake *handshake);

@@ -54,14 +54,14 @@ void monitor_notice(struct monitor *monitor, const char *format, ...)
     ARENA(arena);
     va_list args;
     va_start(args, format);
-    if (monitor->profile->notices)
-        relay_notice(&monitor->relay, arena_vprintf(&arena, format, args));
+    notices_add(monitor, arena_vprintf(&arena, format, args));
     va_end(args);
 }
 
 void monitor_announce_changes(struct monitor *monitor, const struct change *changes)
 {
     ARENA(arena);
+    notices_watch_for_refusals(monitor, changes);
     for (const struct change *change = changes; change; change = change->next)
         if (change->asked)
             monitor_notice(monitor, "%s", change_describe(&arena, change));
@@ -225,7 +225,7 @@ static void on_cut(void *context)
 static void on_progress(void *context)
 {
     struct monitor *monitor = context;
-    if (monitor->phase == PHASE_DRAINING && relay_is_done(&monitor->relay))
+    if (notices_advance(monitor))
         sd_event_exit(monitor->event, 0);
 }
 

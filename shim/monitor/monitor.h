@@ -15,6 +15,7 @@
 #include <signal.h>
 
 #include "base/message.h"
+#include "shim/monitor/notices.h"
 #include "shim/monitor/relay.h"
 #include "shim/state.h"
 
@@ -62,6 +63,7 @@ struct monitor {
     enum phase phase;
     sd_event *event;
     struct relay relay;
+    struct notices notices;
     struct task *tasks;
     struct server *server; /* NULL for an exec */
     int creator;           /* see shim/monitor/handshake.h */

@@ -54,6 +54,13 @@ static void moved(void *context)
     relay->on_progress(relay->context);
 }
 
+static void observe(void *context, struct span bytes)
+{
+    struct relay *relay = context;
+    if (relay->on_errors)
+        relay->on_errors(relay->context, bytes);
+}
+
 int relay_open(struct relay *relay, struct error *err)
 {
     relay->input = relay->output = relay->errors = NO_STREAM;
@@ -63,6 +70,7 @@ int relay_open(struct relay *relay, struct error *err)
         outputs[i]->admit = admit;
         outputs[i]->moved = moved;
     }
+    (relay->terminal ? &relay->output : &relay->errors)->observe = observe;
     relay->output.opaque = !relay->terminal; /* notices go to stderr */
     for (int i = 0; i < 3; i++) {
         int ends[2] = { -1, -1 };

@@ -1,5 +1,5 @@
 /* A workload's standard streams. The workload gets pipes or a terminal of our making, never the
- * engine's descriptors, and its output is counted and moved but never looked into. */
+ * engine's descriptors, and its output is counted and moved but never parsed. */
 #pragma once
 
 #include "shim/ledger.h"
@@ -21,6 +21,8 @@ struct relay {
     void *context;
     void (*on_cut)(void *context);
     void (*on_progress)(void *context);
+    /* Optional: sees stderr, or all that a terminal shows. */
+    void (*on_errors)(void *context, struct span bytes);
 };
 
 /* Makes the pipes. With a terminal, the caller sets ours[0] before relay_start instead. */

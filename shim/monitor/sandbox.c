@@ -57,6 +57,15 @@ static void report_notice(void *context, const char *text)
     attached_tell_all(context, "notice", text);
 }
 
+static void report_notice_for(void *context, bool execs, const char *text)
+{
+    if (limits_killed_everything())
+        return;
+    if (!execs)
+        monitor_notice(context, "%s", text);
+    attached_give_notice(context, execs, text);
+}
+
 static void report_end(void *context, const char *why)
 {
     attached_tell_all(context, "notice", why);
@@ -274,7 +283,7 @@ void monitor_sandbox(const struct handshake *handshake, struct bundle *bundle)
         .monitor = handshake_container_monitor(handshake, &kind, &bundle->plan),
         .plan = &bundle->plan,
         .reporter = { &sandbox, report_audit, report_notice, report_end, report_question,
-                      boot_note_gateway },
+                      boot_note_gateway, report_notice_for },
         .totals = json_new(handshake->state->arena, JSON_OBJECT),
     };
     boot_begin(&sandbox, handshake, bundle);

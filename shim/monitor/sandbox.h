@@ -84,6 +84,8 @@ int attached_end(const struct request *request, struct error *err);
 int attached_remove(const struct request *request, struct error *err);
 /* Its monitor has gone without a "detach". */
 void attached_lose(struct attached *attached);
+/* To the execs, or else to the members. */
+void attached_give_notice(const struct sandbox *sandbox, bool execs, const char *text);
 /* Sends {KEY: TEXT} to each of their monitors. */
 void attached_tell_all(const struct sandbox *sandbox, const char *key, const char *text);
 void attached_send_all(const struct sandbox *sandbox, const struct json *message);

@@ -111,6 +111,7 @@ static bool count_in_place(struct stream *stream)
     size_t admitted = stream->admit(stream->context, size);
     if (admitted == size) {
         stream->counted = size;
+        stream->mid_line = true; /* for all we know */
         splice_counted(stream);
     } else {
         copy_counted(stream, size, admitted);

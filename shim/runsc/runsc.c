@@ -22,6 +22,7 @@
 
 enum {
     KNOWS_DIRECTFS = 20230501,
+    KNOWS_PASS_FD = 20230501,
     KNOWS_NEW_SYSCTLS = 20240807,
     KNOWS_ALLOW_SUID = 20250901,
     REGISTERS_BARRIER_LAZILY = 20260721,
@@ -34,7 +35,7 @@ struct command {
     const char *const *words;      /* the verb and its flags */
     const char *last;              /* after the container's id */
     const int *stdio;              /* NULL captures stdout */
-    const struct runsc_exec *exec; /* gives descriptors 4 and 5 */
+    const struct runsc_exec *exec; /* gives descriptors 4 to 6 */
     bool terminal;
     bool hide_sysctls;
     bool traced;
@@ -117,8 +118,8 @@ static int launch(const struct runsc *runsc, const struct command *command, stru
     const struct spawn spawn = {
         .argv = make_argv(&arena, runsc, command),
         .fds = (int[]){ stdio[0], stdio[1], stdio[2], log, exec ? exec->process : -1,
-                        exec ? exec->pid_pipe : -1 },
-        .fd_count = exec ? 6 : 4,
+                        exec ? exec->pid_pipe : -1, exec && exec->extra ? *exec->extra : -1 },
+        .fd_count = exec ? 7 : 4,
         .prepare = prepare,
         .context = &(struct preparation){ runsc, command },
     };
@@ -233,6 +234,11 @@ const char *runsc_crash(struct arena *arena)
     return line ? arena_copy(arena, line, SMALLER(strcspn(line, "\n"), 300)) : NULL;
 }
 
+bool runsc_exec_takes_extra(const struct runsc *runsc)
+{
+    return runsc->release >= KNOWS_PASS_FD;
+}
+
 int runsc_exec(const struct runsc *runsc, const struct runsc_exec *exec, struct runsc_task *ret,
                struct error *err)
 {
@@ -241,6 +247,7 @@ int runsc_exec(const struct runsc *runsc, const struct runsc_exec *exec, struct 
         "exec",
         "--process=/proc/self/fd/4",
         arena_printf(&arena, "--internal-pid-file=%s", exec->pid_file ?: "/proc/self/fd/5"),
+        exec->extra ? "--pass-fd=6:3" : NULL,
         NULL,
     };
     /* As the terminal's session leader, runsc gets its signals and passes them to the guest. */
@@ -253,6 +260,11 @@ bool runsc_exec_failed(const struct runsc_task *task, int status)
 {
     ARENA(arena);
     return status == OWN_FAILURE && first_error(&arena, task->log);
+}
+
+bool runsc_exec_lacks_directory(const char *failure)
+{
+    return strstr(failure, "initial working directory");
 }
 
 static int run_launcher(const struct runsc *runsc, const char *flag, pid_t pid, const int stdio[3],

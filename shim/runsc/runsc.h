@@ -62,12 +62,16 @@ struct runsc_exec {
     bool terminal;
     int pid_pipe;         /* gets its pid in the guest once it runs; may be -1 */
     const char *pid_file; /* in place of that, or NULL */
+    const int *extra;     /* becomes the process's descriptor 3, or NULL */
 };
+bool runsc_exec_takes_extra(const struct runsc *runsc);
 /* Ends with the process, and with its status. */
 MUST_CHECK int runsc_exec(const struct runsc *runsc, const struct runsc_exec *exec,
                           struct runsc_task *ret, struct error *err);
 /* Whether that `status` is runsc's own failure, and not the process's. */
 bool runsc_exec_failed(const struct runsc_task *task, int status);
+/* Whether the text of such a failure says that the working directory is missing. */
+bool runsc_exec_lacks_directory(const char *failure);
 /* Has the launcher do what `flag` says, to `pid` unless that is 0. It runs as root, since the
  * workload's user may be at its process limit. */
 MUST_CHECK int runsc_run_launcher(const struct runsc *runsc, const char *flag, pid_t pid,

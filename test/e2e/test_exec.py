@@ -30,10 +30,41 @@ def test_exec_has_a_terminal(docker, container):
     check_interactive(docker.program, "exec", "-it", container)
 
 
-def test_exec_of_a_missing_command_gives_127(container):
-    result = container.exec("missing")
-    assert result.returncode == 127
-    assert "not found" in result.stderr
+UNSTARTABLE = [
+    ([], "missing", 'exec: "missing": executable file not found in $PATH'),
+    ([], "/bin/missing", "stat /bin/missing: no such file or directory"),
+    ([], "/etc/passwd", 'exec: "/etc/passwd": permission denied'),
+    (["-w", "/missing"], "true", 'chdir to cwd ("/missing") set in config.json failed: no such'),
+]
+
+
+def check_fails_as_under_runc(engine, marker):
+    both = [engine.start("bb", "sleep", "1000", runtime=one) for one in ("runc", "runmoat")]
+    for flags, command, words in UNSTARTABLE:
+        theirs, ours = (one.exec(command, flags=flags) for one in both)
+        assert ours.returncode == theirs.returncode != 0
+        for text in (theirs.stdout + theirs.stderr, ours.stdout + ours.stderr):
+            assert marker in text and words in text
+    ran = both[1].exec("sh", "-c", "ls /proc/$$/fd; exit 127")
+    assert (ran.returncode, ran.stdout.split(), ran.stderr) == (127, ["0", "1", "2"], "")
+
+
+def test_an_exec_that_cannot_start_fails_as_under_runc(docker):
+    check_fails_as_under_runc(docker, "OCI runtime exec failed")
+
+
+def test_podman_reports_it_as_under_runc(podman):
+    check_fails_as_under_runc(podman, "OCI")
+
+
+@pytest.mark.kube("2.1")
+def test_kubectl_reports_it_as_the_runtimes_failure(kube):
+    pod = kube.pod("sleep 1000")
+    pod.wait_until_ready()
+    result = pod.exec("missing")
+    assert result.returncode == 1
+    assert "OCI runtime exec failed" in result.stderr and UNSTARTABLE[0][2] in result.stderr
+    assert pod.exec("sh", "-c", "exit 127").returncode == 127
 
 
 def test_exec_cannot_ask_for_root_or_capabilities(docker, container):

@@ -82,7 +82,9 @@ def test_a_published_port_works_only_if_it_is_listed(docker, internet, audit):
     assert [fetch(f"http://127.0.0.1:{port}/") for port in (8081, 8090, 8001, 8002)] == [""] * 4
     assert internet.inside(fetch, f"http://{HOST}:8090/") == "served\n"
     assert internet.inside(fetch, f"http://{HOST}:8081/") == ""
-    events = wait_for(lambda: len(found := audit.events("connection")) == 2 and found)
+    events = wait_for(
+        lambda: len(found := audit.events("connection", verdict="allowed")) == 2 and found
+    )
     assert {event["direction"] for event in events} == {"inbound"}
     assert events[1]["source"].startswith(f"{PUBLIC}:") and events[1]["sent"] > 0
 

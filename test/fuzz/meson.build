@@ -4,6 +4,7 @@ fuzz_targets = {
     'http': gateway_parsers,
     'package_gate': gateway_parsers,
     'packet': gateway_parsers,
+    'peers': gateway_parsers,
     'reports': gateway_parsers,
     'dialler': gateway_parsers,
     'resolver_files': gateway_parsers,

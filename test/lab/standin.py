@@ -138,6 +138,9 @@ def attempt(ways, dns, name, *args):
         return outcome(dns.sendto, b"x", tuple(args))
     if name == "source_route":
         return outcome(ways.connected.setsockopt, socket.IPPROTO_IP, socket.IP_OPTIONS, b"")
+    if name == "peers":
+        os.write(CONTROL, b'{"type": "peers"}')
+        return outcome(os.read, CONTROL, 4096)
     if name == "namespace":
         return os.readlink("/proc/thread-self/ns/net")
     return outcome(ask_dialler, name, *args)

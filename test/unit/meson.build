@@ -11,6 +11,7 @@ unit_tests = {
     'gateway_events': gateway_parsers,
     'gateway_reports': [hooks, with_corpus],
     'http': gateway_parsers,
+    'peers': gateway_parsers,
     'wire': gateway_parsers,
     'audit_event': admin,
     'toml': admin,

@@ -35,6 +35,24 @@ static struct json *say(struct arena *arena, const char *message)
     return reports_handle(&reports, json_of(arena, message));
 }
 
+static void on_notice_for(void *context, UNUSED bool execs, const char *text)
+{
+    on_text(context, text);
+}
+
+TEST(notices_for_execs_are_limited_and_leave_the_containers_theirs)
+{
+    ARENA(arena);
+    begin(&arena, "network", "{}");
+    reports.reporter.notice_for = on_notice_for;
+    for (int i = 0; i < 2 * NOTICES_MAX; i++)
+        say(&arena, "{'type': 'exec_notice', 'text': 'a'}");
+    assert_int_equal(calls, NOTICES_MAX);
+    for (int i = 0; i < 2 * NOTICES_MAX; i++)
+        say(&arena, "{'type': 'container_notice', 'text': 'a'}");
+    assert_int_equal(calls, 2 * NOTICES_MAX);
+}
+
 TEST(the_gateway_cannot_forge_an_event_or_a_field)
 {
     ARENA(arena);
@@ -123,6 +141,7 @@ TEST(guest_files_hold_only_checked_fields)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(notices_for_execs_are_limited_and_leave_the_containers_theirs),
         cmocka_unit_test(the_gateway_cannot_forge_an_event_or_a_field),
         cmocka_unit_test(reports_are_bounded_but_metadata_still_ends_the_sandbox),
         cmocka_unit_test(a_person_is_asked_only_when_that_is_on_and_never_of_metadata),
