@@ -27,7 +27,6 @@ def kills(audit, container_id):
     ]
 
 
-@pytest.mark.guest
 @pytest.mark.docker("28")
 def test_an_exec_loses_its_hog_and_the_container_lives(docker, audit, leftovers):
     control = docker.start("bb", "sleep", "1000", profile={"limits": SURVIVES["limits"]})
