@@ -166,14 +166,17 @@ static _Noreturn void sacrifice(const struct cgroup *cgroup)
     struct error ignored;
     if (file_set(AT_FDCWD, "/proc/self/oom_score_adj", "1000") < 0)
         _exit(EXIT_FAILURE);
-    /* Only so that there is less to fill. */
-    if (cgroup_set_memory(cgroup, cgroup_read_held_memory(cgroup) + 4 * SACRIFICE_STEP, &ignored) <
-        0)
-        ignored.text[0] = '\0';
-    for (char *block; (block = mmap(NULL, SACRIFICE_STEP, PROT_READ | PROT_WRITE,
-                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) != MAP_FAILED;)
+    for (uint64_t limit = read_hard_limit(cgroup);;) {
+        /* So that there is little to fill, even while gVisor's memory is still being freed. */
+        uint64_t lower = cgroup_read_held_memory(cgroup) + 4 * SACRIFICE_STEP;
+        if (lower < limit && cgroup_set_memory(cgroup, lower, &ignored) >= 0)
+            limit = lower;
+        char *block =
+            mmap(NULL, SACRIFICE_STEP, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (block == MAP_FAILED)
+            _exit(EXIT_FAILURE);
         memset(block, 1, SACRIFICE_STEP);
-    _exit(EXIT_FAILURE);
+    }
 }
 
 void cgroup_provoke_oom(const struct cgroup *cgroup)
