@@ -71,6 +71,11 @@ static bool has_lost_data(void)
     return false;
 }
 
+void reserve_shut_down(int file)
+{
+    ioctl(file, EXT4_SHUTDOWN, &(uint32_t){ SHUTDOWN_AT_ONCE });
+}
+
 bool reserve_disk_failed(void)
 {
     if (disk.failure_event < 0)
@@ -80,7 +85,7 @@ bool reserve_disk_failed(void)
     if (!disk.failed && (read_counter("errors_count") > 0 || has_lost_data())) {
         disk.failed = true;
         /* What was lost would read as zeros. */
-        ioctl(disk.ballast.file, EXT4_SHUTDOWN, &(uint32_t){ SHUTDOWN_AT_ONCE });
+        reserve_shut_down(disk.ballast.file);
         eventfd_write(disk.failure_event, 1);
     }
     bool failed = disk.failed;

@@ -26,5 +26,7 @@ MUST_CHECK int reserve_start(const struct ballast *ballast, const char *path, in
 
 /* Whether the image has lost a write or is damaged. From then on, all that uses it gets EIO. */
 bool reserve_disk_failed(void);
+/* Stops the image that holds the open `file`: nothing more is written, and all use gets EIO. */
+void reserve_shut_down(int file);
 /* A descriptor that becomes readable when that is found, or -1 if there is no thread. */
 int reserve_failure_event(void);

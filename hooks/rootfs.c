@@ -8,18 +8,21 @@
 #include "base/fd.h"
 #include "base/file.h"
 
-int rootfs_mount(const char *image, const char *changes, const char *path, struct error *err)
+int rootfs_mount(const char *image, const char *changes, const char *path, bool as_layer,
+                 struct error *err)
 {
     ARENA(arena);
     const char *upper = arena_printf(&arena, "%s/upper", changes);
     const char *work = arena_printf(&arena, "%s/work", changes);
-    if (mkdir(changes, 0700) < 0 || mkdir(upper, 0755) < 0 || mkdir(work, 0700) < 0 ||
-        mkdir(path, 0700) < 0)
+    bool filled = as_layer && access(upper, F_OK) == 0;
+    if ((!filled && (mkdir(changes, 0700) < 0 || mkdir(upper, 0755) < 0)) ||
+        mkdir(work, 0700) < 0 || mkdir(path, 0700) < 0)
         return fail_errno(err, "cannot make the root's directories on scratch");
 
-    /* Without redirect_dir, renaming one of the image's directories fails. */
-    const char *options = arena_printf(
-        &arena, "lowerdir=%s,upperdir=%s,workdir=%s,index=off,redirect_dir=on", image, upper, work);
+    /* Without redirect_dir, renaming one of the image's directories fails, as under Docker. */
+    const char *options =
+        arena_printf(&arena, "lowerdir=%s,upperdir=%s,workdir=%s,index=off,%s", image, upper, work,
+                     as_layer ? "redirect_dir=off,metacopy=off" : "redirect_dir=on");
     if (mount("runmoat", path, "overlay", MS_NOSUID | MS_NODEV, options) < 0)
         return fail_errno(err, "cannot mount an overlay on the image (it may be at most one "
                                "overlay deep itself)");

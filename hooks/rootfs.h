@@ -9,8 +9,9 @@
 #include "base/error.h"
 #include "base/span.h"
 
-/* Mounts `image` at `path`, with its changes in the new directory `changes`, and opens it. */
-MUST_CHECK int rootfs_mount(const char *image, const char *changes, const char *path,
+/* Mounts `image` at `path`, with its changes in `changes`/upper, and opens it. With `as_layer` that
+ * directory may be filled already, and stays in the plain form that engines read. */
+MUST_CHECK int rootfs_mount(const char *image, const char *changes, const char *path, bool as_layer,
                             struct error *err);
 
 /* Makes `name`, whose parent is a real directory, one too, whatever the image has there. A link

@@ -152,6 +152,8 @@ struct plan {
     const char *rootfs; /* the engine's, absolute and checked */
     int rootfs_handle;
     bool writable_root;
+    const char *layer; /* the engine's, if files are kept there; set later, by shim/keep.h */
+    bool builds;       /* it is a step of an image's build; set later too */
     struct planned_mount *mounts; /* parents before children */
     size_t mount_count;
     /* gVisor must leave file operations to its gofer, which is slower. Only in the gofer's mount

@@ -51,7 +51,7 @@ static int read_spec(struct arena *arena, const char *path, struct json **ret, s
 }
 
 /* Docker tells a runtime neither the image nor the name, but keeps both beside the hosts file. They
- * are only for the record, so any failure leaves them unknown. */
+ * are only for the record and notices, so any failure leaves them unknown. */
 static void read_docker_labels(struct arena *arena, const char *id, struct plan *plan)
 {
     ARENA(temporary);
@@ -66,6 +66,12 @@ static void read_docker_labels(struct arena *arena, const char *id, struct plan 
         return;
     const char *image = json_get_string(json_get(config, "Config"), "Image");
     const char *name = text_after(json_get_string(config, "Name"), "/");
+    /* The classic builder names the image by its digest, and turns its health check off. */
+    const struct json *check =
+        json_get(json_get(json_get(config, "Config"), "Healthcheck"), "Test");
+    if (text_after(image, "sha256:"))
+        JSON_FOREACH(word, check)
+            plan->builds |= text_is(word->text, "NONE");
     if (image)
         plan->image = arena_printf(arena, "%.255s", image);
     if (name)

@@ -38,6 +38,11 @@ static const char *changes_path(struct arena *arena, const char *id)
     return arena_printf(arena, SCRATCH "/containers/%s", id);
 }
 
+const char *stage_upper_path(struct arena *arena, const char *id)
+{
+    return path_from(arena, changes_path(arena, id), "upper");
+}
+
 int stage_take_sources(struct arena *arena, const struct bundle *bundle, struct stage_sources *ret,
                        struct error *err)
 {
@@ -101,19 +106,22 @@ static const char *numbered_path(struct arena *arena, const char *id, const char
     return stage_path(arena, id, arena_printf(arena, "%s%zu", prefix, index));
 }
 
-/* Lays an overlay of its own over the directory, so that the image's files are still there. */
-static int limit_scratch(const char *id, int root, const struct planned_mount *mount, size_t index,
-                         struct error *err)
+/* Lays an overlay of its own over the directory, so that the image's files are still there. It has
+ * the mount's size, if there is one, and its changes are no part of the root's. */
+static int separate_scratch(const char *id, int root, const struct planned_mount *mount,
+                            size_t index, struct error *err)
 {
     ARENA(arena);
-    const char *sized = numbered_path(&arena, id, "sized-", index);
+    const char *sized = mount->size > 0
+                            ? numbered_path(&arena, id, "sized-", index)
+                            : arena_printf(&arena, "%s/tmpfs-%zu", changes_path(&arena, id), index);
     const char *empty = path_from(&arena, sized, "empty");
     CLOSED int point = rootfs_open_directory(root, mount->destination, err);
     if (point < 0)
         return point;
     if (mkdir(sized, 0700) < 0)
         return fail_errno(err, "cannot make %s", sized);
-    int r = sized_mount(SCRATCH, sized, mount->size, err);
+    int r = mount->size > 0 ? sized_mount(SCRATCH, sized, mount->size, err) : 0;
     if (r < 0)
         return r;
 
@@ -124,7 +132,7 @@ static int limit_scratch(const char *id, int root, const struct planned_mount *m
         return fail_errno(err, "cannot make %s", empty);
     CLOSED int overlay =
         rootfs_mount(lower < 0 ? empty : fd_path(lower).text, path_from(&arena, sized, "changes"),
-                     path_from(&arena, sized, "files"), err);
+                     path_from(&arena, sized, "files"), false, err);
     if (overlay < 0)
         return overlay;
     CLOSED int copy = mount_copy(overlay);
@@ -157,9 +165,13 @@ static int open_on_scratch(const char *id, int root, const struct plan *plan, si
     int r = 0;
     if (mount->size > 0)
         r = mount->kind == MOUNT_SHARED ? limit_shared(mount, err)
-                                        : limit_scratch(id, root, mount, index, err);
+                                        : separate_scratch(id, root, mount, index, err);
     if (r < 0)
         return fail_within(err, r, "cannot give %s its size", mount->destination);
+    /* What a caller puts on a tmpfs must not be kept. */
+    if (plan->layer && mount->kind == MOUNT_SCRATCH && mount->size == 0 && mount->sticky &&
+        !mount->provided && (r = separate_scratch(id, root, mount, index, err)) < 0)
+        return fail_within(err, r, "cannot make the tmpfs %s", mount->destination);
 
     CLOSED int fd = -1;
     if (mount->kind == MOUNT_SCRATCH) {
@@ -327,7 +339,7 @@ static int add_stand_ins(const char *id, const struct plan *plan, struct error *
     return 0;
 }
 
-static int add_root(const char *id, int image, struct error *err)
+static int add_root(const char *id, int image, bool kept, struct error *err)
 {
     static const char *const reserved[] = { "dev", "dev/shm", "proc", "sys", &GUEST_DIRECTORY[1] };
     ARENA(arena);
@@ -335,13 +347,19 @@ static int add_root(const char *id, int image, struct error *err)
     if (r < 0)
         return r;
     CLOSED int root = rootfs_mount(stage_path(&arena, id, "image"), changes_path(&arena, id),
-                                   stage_path(&arena, id, "rootfs"), err);
+                                   stage_path(&arena, id, "rootfs"), kept, err);
     r = root;
     for (size_t i = 0; r >= 0 && i < LENGTH(reserved); i++)
         r = rootfs_reserve(root, reserved[i], err);
     /* The guest's /dev is not the image's, but runsc follows the image's links to a mount there. */
     if (r >= 0 && (r = file_remove_tree(root, "dev/termination-log")) < 0)
         return fail_code(err, r, "cannot clear the image's /dev/termination-log");
+    /* Deleting a kept file takes a whiteout. The overlay links them all to its first, so making
+     * that now lets a workload that has used up its files on disk delete some. `start` writes
+     * these. */
+    CLOSED int etc = r >= 0 && kept ? file_open(root, "etc", O_PATH, 0, NO_ESCAPE) : -1;
+    if (etc >= 0 && unlinkat(etc, "hostname", 0) < 0)
+        unlinkat(etc, "hosts", 0);
     return r < 0 ? r : fd_take(&root);
 }
 
@@ -362,7 +380,7 @@ int stage_add_container(const char *id, const struct plan *plan,
     if (r < 0)
         return fail_code(err, r, "cannot write the private bundle");
 
-    CLOSED int root = add_root(id, sources->image, err);
+    CLOSED int root = add_root(id, sources->image, plan->layer != NULL, err);
     r = root < 0 ? root : add_launcher(id, plan, sources->launcher, err);
     if (r >= 0)
         r = add_stand_ins(id, plan, err);

@@ -5,7 +5,8 @@
  *     network                   the inner network namespace
  *     scratch/                  the capped filesystem: each root's changes, and shared directories
  *     containers/ID/            a private bundle: config.json, image/, rootfs/, guest/, mounts/N,
- *                               and behind some of those, a mask (empty-N) or a tmpfs (sized-N) */
+ *                               and behind some of those, a mask (empty-N) or a tmpfs (sized-N).
+ *                               With filesystem.keep, changes/ shows the root's upper directory */
 #pragma once
 
 #include "shim/bundle.h"
@@ -38,5 +39,7 @@ void stage_remove_container(const char *id);
 
 /* `name` within a container's bundle; "" for the bundle itself. */
 const char *stage_path(struct arena *arena, const char *id, const char *name);
+/* Where the changes to a container's root land. */
+const char *stage_upper_path(struct arena *arena, const char *id);
 /* From outside, where `monitor` is the pid of the sandbox's monitor. */
 const char *stage_path_through(struct arena *arena, pid_t monitor, const char *path);

@@ -9,6 +9,7 @@
 #include "shim/container/child.h"
 #include "shim/container/pod.h"
 #include "shim/control.h"
+#include "shim/keep.h"
 #include "shim/runsc/spec.h"
 
 struct cgroup_limits container_cgroup_limits(const struct limits *limits, uint64_t shares,
@@ -119,7 +120,9 @@ static int shake_hands(const struct creation *creation, const struct state *stat
         return r;
     child_proceed(child);
     r = control_await(child->link, &root, err);
-    if (r == 0 && root.count == 1)
+    if (r == 0 && plan->layer)
+        r = keep_cover_layer(state, creation->profile, creation->bundle, root.fds[1], err);
+    if (r == 0 && root.count > 0)
         r = show_root_to_engine(state, creation->bundle, root.fds[0], err);
     if (r == 0 && hook)
         r = engine_run_hook(hook->path, hook->args, hook->env, state_to_oci(state, STATUS_CREATING),
@@ -160,6 +163,8 @@ int container_create(const struct invocation *call, const struct creation *creat
     STATE(state);
     bool member = plan->role == ROLE_MEMBER;
     int r = member ? pod_open(call, creation->profile, plan, &pod, err) : 0;
+    if (r == 0)
+        r = keep_find_layer(call->arena, creation->id, creation->profile, creation->bundle, err);
     if (r == 0)
         r = make_state(call, creation, member ? &pod : NULL, &state, err);
     if (r < 0)

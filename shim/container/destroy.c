@@ -4,9 +4,11 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "cli/program.h"
 #include "hooks/mount.h"
 #include "shim/container/container.h"
 #include "shim/control.h"
+#include "shim/keep.h"
 #include "shim/record.h"
 
 enum {
@@ -36,7 +38,7 @@ static int end_monitor(const struct state *state, struct error *err)
 }
 
 /* A monitor that was killed wrote no end. */
-static void complete_record(const struct state *state)
+static void complete_record(const struct state *state, const char *loss)
 {
     if (!state->ledger->end_is_due)
         return;
@@ -45,27 +47,36 @@ static void complete_record(const struct state *state)
     bool oom = cgroup_read_usage(&state->cgroup).oom_kills > 0;
     atomic_compare_exchange_strong(&state->ledger->reason, &none, oom ? REASON_OOM : REASON_KILLED);
     json_add_bool(fields, "written_at_delete", true);
+    json_add_string(fields, "not_kept", loss);
     record_end(state, fields);
 }
 
-/* The state goes last and only after the rest, so that a failed `delete` can be repeated. */
-static int remove_remains(const struct state *state, struct error *err)
+static int unmount_scratch(const struct state *state, const char **ret_loss, struct error *err)
 {
     int r = mount_uncover(state->rootfs, state->ledger->engine_mount);
     if (r < 0)
         return fail_code(err, r, "cannot unmount scratch from %s", state->rootfs);
     state->ledger->engine_mount = 0;
-    r = state->ledger->owns_cgroup ? cgroup_remove(&state->cgroup, err) : 0;
+    return keep_uncover_layer(state, ret_loss, err);
+}
+
+/* The state goes last and only after the rest, so that a failed `delete` can be repeated. */
+static int remove_remains(const struct state *state, struct error *err)
+{
+    const char *loss = NULL;
+    int r = unmount_scratch(state, &loss, err);
+    if (loss)
+        program_warn("not all of container %s's files were kept: %s", state->id, loss);
+    complete_record(state, loss);
+    if (r >= 0 && state->ledger->owns_cgroup)
+        r = cgroup_remove(&state->cgroup, err);
     return r < 0 ? r : state_remove(state->root, state->id, err);
 }
 
 int container_destroy(const struct state *state, struct error *err)
 {
     int r = end_monitor(state, err);
-    if (r < 0)
-        return r;
-    complete_record(state);
-    return remove_remains(state, err);
+    return r < 0 ? r : remove_remains(state, err);
 }
 
 void container_abandon(const struct state *state, struct error *err)

@@ -38,8 +38,11 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
     int r = stage_take_sources(monitor->state->arena, bundle, &sources, err);
     if (r < 0)
         return r;
+    bool keeps = sandbox->plan->layer != NULL;
+    r = keeps ? keep_open(monitor->profile, bundle, &sandbox->keep, err) : 0;
     bundle_close(bundle);
-    r = enter_network(sandbox, err);
+    if (r >= 0)
+        r = enter_network(sandbox, err);
     if (r >= 0)
         network_find_peers(sandbox->network, monitor->state->id,
                            sandbox->plan->hosts_source ?: sandbox->plan->resolv_source);
@@ -49,8 +52,12 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
         r = network_make_inner(sandbox->network, err);
     if (r >= 0)
         r = stage_create(&sandbox->plan->limits, monitor->profile->scratch_on_disk, r, err);
+    if (r >= 0 && keeps)
+        r = keep_load(&sandbox->keep, monitor->state, err);
     if (r >= 0)
         r = stage_add_container(monitor->state->id, sandbox->plan, &sources, err);
+    if (r >= 0 && keeps)
+        r = keep_begin(monitor->state->id, err);
     stage_sources_close(&sources);
     return r;
 }
@@ -220,7 +227,9 @@ void boot_begin(struct sandbox *sandbox, const struct handshake *handshake, stru
         r = launch_runsc(sandbox, &err);
     if (r >= 0)
         r = copy_root(monitor->state, &root, &err);
-    handshake_complete(monitor, sandbox->plan, r, &root, &err);
+    if (r >= 0 && sandbox->plan->layer)
+        r = root.fds[root.count++] = keep_copy_changes(monitor->state->id, &err);
+    handshake_complete(monitor, sandbox->plan, SMALLER(r, 0), &root, &err);
 }
 
 void boot_continue(struct sandbox *sandbox)

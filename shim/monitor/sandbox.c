@@ -92,7 +92,7 @@ static void finish(struct sandbox *sandbox, int status)
     const char *crash = status == 2 ? runsc_crash(arena) : NULL;
     if (crash && cgroup_read_usage(&monitor->state->cgroup).refused_forks == 0)
         monitor_stop(monitor, REASON_ERROR, arena_printf(arena, "gVisor crashed: %s", crash));
-    monitor_finish(monitor, status, 0);
+    saving_finish(sandbox, status);
 }
 
 /* gVisor's death keeps a small host busy for longer than a quick job runs. So a result that is
@@ -244,6 +244,8 @@ static void on_paused(struct monitor *monitor, const struct outcome *outcome)
         return;
     if (outcome->result < 0)
         run_again(monitor);
+    else
+        saving_note_pause(sandbox_of(monitor));
     requests_complete(monitor, outcome->result, outcome->err);
 }
 
@@ -268,6 +270,7 @@ static int live(struct monitor *monitor)
     boot_continue(sandbox);
     if (!monitor->uses_agent)
         monitor_announce_changes(monitor, sandbox->plan->changes);
+    saving_announce(sandbox);
     monitor_run(monitor);
 
     json_add_string(sandbox->totals, "detail", monitor->why);

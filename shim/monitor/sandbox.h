@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hooks/network/network.h"
+#include "shim/keep.h"
 #include "shim/monitor/handshake.h"
 #include "shim/monitor/requests.h"
 #include "shim/monitor/task.h"
@@ -23,6 +24,13 @@ struct sandbox {
     sd_event_source *gateway_timeout; /* until it is ready */
     int boot_result;
     struct error boot_error;
+
+    struct keep keep; /* if the plan has a layer */
+    struct {
+        int attempts, status;
+        enum reason reason;
+    } saving;
+    bool told_of_commit;
 
     struct update_plan updated; /* what an "update" that is under way will set */
 };
@@ -50,6 +58,12 @@ int sandbox_pause(const struct request *request, struct error *err);
 int sandbox_resume(const struct request *request, struct error *err);
 task_done sandbox_on_gvisor_end;
 void sandbox_on_channel_end(struct sandbox *sandbox);
+
+/* saving.c: what becomes of the files. */
+void saving_announce(struct sandbox *sandbox);
+void saving_note_pause(struct sandbox *sandbox);
+/* Saves the files of a workload that has ended, if they are kept, and then calls monitor_finish. */
+void saving_finish(struct sandbox *sandbox, int status);
 
 /* limits.c: those that end a whole sandbox. The clock counts from the ledger's `started`. */
 MUST_CHECK int limits_start_clock(struct monitor *monitor, struct error *err);
