@@ -22,12 +22,13 @@
 #include "mirror/mirror.h"
 #include "shim/stage.h"
 
-/* In the container's state: {"version", "rootfs", "layer", "mount", "setuid"}. */
+/* In the container's state: {"version", "rootfs", "layer", "mount", "setuid", "hurried"}. */
 #define RECORD "keep.json"
 #define TEXT_MAX (64 * KIB)
 
 enum {
     RECORD_VERSION = 1,
+    HURRIED_TIMEOUT_MS = 20000, /* Docker kills a `delete` after 30 seconds, and never repeats it */
     UNWRITTEN_BLOCKS_MAX = 4096
 };
 
@@ -114,6 +115,7 @@ int keep_cover_layer(const struct state *state, const struct profile *profile,
     json_add_string(record, "layer", plan->layer);
     json_add_uint(record, "mount", mount_identity(changes, ""));
     json_add_bool(record, "setuid", may_keep_setuid(profile, plan));
+    json_add_bool(record, "hurried", plan->engine == ENGINE_DOCKER);
     json_write(&text, record);
 
     CLOSED int layer = file_open(AT_FDCWD, plan->layer, O_PATH | O_DIRECTORY, 0, 0);
@@ -185,15 +187,17 @@ const char *keep_left_out(struct arena *arena, const struct runsc_task *task)
                : json_get_string(answer, "left_out");
 }
 
-static int run_mirror(struct arena *arena, struct copying *copying, const char **ret_left_out,
-                      struct error *err)
+static int run_mirror(struct arena *arena, struct copying *copying, int timeout_ms,
+                      const char **ret_left_out, struct error *err)
 {
     BUFFER(text);
     CLEANUP(runsc_task_close) struct runsc_task task = RUNSC_NO_TASK;
     int r = start_mirror(copying, &task, err);
     if (r < 0)
         return r;
-    int status = process_wait(task.pid, -1);
+    int status = process_wait(task.pid, timeout_ms);
+    if (status == -ETIMEDOUT)
+        return fail(err, status, "saving them took longer than the engine waits");
     if (status == 0) {
         *ret_left_out = keep_left_out(arena, &task);
         return 0;
@@ -203,38 +207,39 @@ static int run_mirror(struct arena *arena, struct copying *copying, const char *
                          : fail(err, -EIO, "runmoat-mirror ended with status %d", status);
 }
 
-static const char *save_late(struct arena *arena, const struct json *record)
+static const char *save_late(struct arena *arena, const struct json *record, int from)
 {
     struct error err;
     const char *left_out = NULL;
     CLOSED int to = copy_mount_at(json_get_string(record, "rootfs") ?: "");
-    if (to < 0 || !is_unsaved(to))
-        return NULL;
-    CLOSED int from = copy_mount_at(json_get_string(record, "layer"));
+    if (from < 0 || to < 0 || !is_unsaved(to))
+        return "the engine had unmounted the container's root before they were saved";
     struct copying copying = { from, to, .setuid = json_get_bool(record, "setuid"), .again = true };
-    int r = from < 0 ? fail_code(&err, from, "cannot open scratch")
-                     : run_mirror(arena, &copying, &left_out, &err);
-    return r < 0 ? arena_strdup(arena, err.text) : left_out;
+    int timeout_ms = json_get_bool(record, "hurried") ? HURRIED_TIMEOUT_MS : -1;
+    return run_mirror(arena, &copying, timeout_ms, &left_out, &err) < 0
+               ? arena_strdup(arena, err.text)
+               : left_out;
 }
 
 /* The last unmount of a scratch on disk would wait to write data that nobody can read again. The
- * kernel logs each shutdown, so it is only for when there is much. */
-static void drop_unwritten(struct arena *arena, const char *layer, uint64_t identity)
+ * kernel logs each shutdown, so it is only for when there is much, or may be. */
+static void drop_unwritten(struct arena *arena, int changes, bool always)
 {
     BUFFER(blocks);
     struct stat status;
-    CLOSED int fd = file_open(AT_FDCWD, layer, O_RDONLY | O_DIRECTORY, 0, 0);
-    if (fd < 0 || mount_identity(fd, "") != identity || fgetxattr(fd, MIRROR_STAMP, NULL, 0) < 0 ||
-        fstat(fd, &status) < 0 || major(status.st_dev) != LOOP_MAJOR)
+    CLOSED int fd = file_open(changes, ".", O_RDONLY | O_DIRECTORY, 0, 0);
+    if (fd < 0 || fgetxattr(fd, MIRROR_STAMP, NULL, 0) < 0 || fstat(fd, &status) < 0 ||
+        major(status.st_dev) != LOOP_MAJOR)
         return;
     const char *path =
         arena_printf(arena, "/sys/fs/ext4/loop%u/delayed_allocation_blocks", minor(status.st_dev));
-    if (file_read(AT_FDCWD, path, 32, &blocks) >= 0 &&
-        strtoull(buffer_text(&blocks), NULL, 10) > UNWRITTEN_BLOCKS_MAX)
+    if (always || (file_read(AT_FDCWD, path, 32, &blocks) >= 0 &&
+                   strtoull(buffer_text(&blocks), NULL, 10) > UNWRITTEN_BLOCKS_MAX))
         reserve_shut_down(fd);
 }
 
-int keep_uncover_layer(const struct state *state, const char **ret_loss, struct error *err)
+int keep_uncover_layer(const struct state *state, const char **ret_loss, int *ret_scratch,
+                       struct error *err)
 {
     struct json *record;
     if (faccessat(state->directory, RECORD, F_OK, 0) < 0 ||
@@ -242,14 +247,19 @@ int keep_uncover_layer(const struct state *state, const char **ret_loss, struct 
         return 0;
     const char *layer = json_get_string(record, "layer");
     uint64_t identity = json_get_uint(record, "mount", 0);
-    if (layer && identity != 0 && mount_identity(AT_FDCWD, layer) == identity) {
-        *ret_loss = save_late(state->arena, record);
-        drop_unwritten(state->arena, layer, identity);
+    CLOSED int cover = layer ? file_open(AT_FDCWD, layer, O_PATH | O_DIRECTORY, 0, 0) : -1;
+    if (cover >= 0 && identity != 0 && mount_identity(cover, "") == identity) {
+        /* It is unmounted first: if we are killed, the engine can still use and remove its layer.
+         */
+        CLOSED int changes = mount_copy(cover);
         int r = mount_uncover(layer, identity);
         if (r < 0)
             return fail_code(err, r, "cannot unmount scratch from %s", layer);
-        if (!*ret_loss && getxattr(layer, MIRROR_UNSAVED, NULL, 0) >= 0)
-            *ret_loss = "the engine had unmounted the container's root before they were saved";
+        bool unsaved = getxattr(layer, MIRROR_UNSAVED, NULL, 0) >= 0;
+        if (unsaved)
+            *ret_loss = save_late(state->arena, record, changes);
+        drop_unwritten(state->arena, changes, unsaved);
+        *ret_scratch = fd_take(&changes);
     }
     unlinkat(state->directory, RECORD, 0);
     return 0;
@@ -290,7 +300,7 @@ int keep_load(struct keep *keep, const struct state *state, struct error *err)
     CLOSED int to = r < 0 ? r : copy_mount_at(upper);
     struct copying copying = { layer, to, keep->engine_root, .load = true };
     r = to < 0 ? fail_code(err, to, "cannot open scratch")
-               : run_mirror(state->arena, &copying, &keep->left_out, err);
+               : run_mirror(state->arena, &copying, -1, &keep->left_out, err);
     return r < 0 ? fail_within(err, r, "cannot load the container's kept files") : 0;
 }
 

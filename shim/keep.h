@@ -4,7 +4,7 @@
  *     create    the layer is loaded into scratch, and marked as unsaved. Scratch's upper directory
  *               is mounted over it, read-only, so a commit reads the live files
  *     the end   the monitor saves scratch into the layer, which takes the mark away
- *     delete    saves if the mark is still there, and unmounts
+ *     delete    unmounts, and saves if the mark is still there
  *
  * That mount keeps scratch alive if the monitor is killed. A mark that the next `create` finds
  * means a loss, which is reported. mirror/mirror.h does the copying. */
@@ -19,9 +19,10 @@ MUST_CHECK int keep_find_layer(struct arena *arena, const char *id, const struct
 MUST_CHECK int keep_cover_layer(const struct state *state, const struct profile *profile,
                                 const struct bundle *bundle, int changes, struct error *err);
 /* For `delete`, once the engine's own mount shows at its root. Fails only if scratch stays
- * mounted. `ret_loss` is set if a save failed. */
+ * mounted. `ret_loss` is set if a save failed. `ret_scratch` may get scratch's last descriptor,
+ * which takes long to close if there are many files. */
 MUST_CHECK int keep_uncover_layer(const struct state *state, const char **ret_loss,
-                                  struct error *err);
+                                  int *ret_scratch, struct error *err);
 
 /* For the monitor. */
 struct keep {

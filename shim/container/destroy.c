@@ -51,20 +51,22 @@ static void complete_record(const struct state *state, const char *loss)
     record_end(state, fields);
 }
 
-static int unmount_scratch(const struct state *state, const char **ret_loss, struct error *err)
+static int unmount_scratch(const struct state *state, const char **ret_loss, int *ret_scratch,
+                           struct error *err)
 {
     int r = mount_uncover(state->rootfs, state->ledger->engine_mount);
     if (r < 0)
         return fail_code(err, r, "cannot unmount scratch from %s", state->rootfs);
     state->ledger->engine_mount = 0;
-    return keep_uncover_layer(state, ret_loss, err);
+    return keep_uncover_layer(state, ret_loss, ret_scratch, err);
 }
 
 /* The state goes last and only after the rest, so that a failed `delete` can be repeated. */
 static int remove_remains(const struct state *state, struct error *err)
 {
     const char *loss = NULL;
-    int r = unmount_scratch(state, &loss, err);
+    CLOSED int scratch = -1;
+    int r = unmount_scratch(state, &loss, &scratch, err);
     if (loss)
         program_warn("not all of container %s's files were kept: %s", state->id, loss);
     complete_record(state, loss);
