@@ -94,13 +94,22 @@ static bool is_usable(const struct plan *plan, const struct source_facts *source
 
 /* A caller who ran as root could use any mount, so the user who stands in for root must too. A job
  * has the host's own directories, where it may read only what anyone can. */
-static void make_usable(struct rewrite *rw, const struct bind *bind)
+static void make_usable(struct rewrite *rw, const struct bind *bind, bool named)
 {
     const struct plan *plan = &rw->plan;
     struct planned_mount *mount = find_planned(rw, bind->destination);
     if (!mount || rw->facts->workspace || is_usable(plan, &bind->source, mount->write) ||
         plan->uid == json_get_uint(json_get(rw->process, "user"), "uid", 0))
         return;
+    /* Root's place is given only where the operator named it: beneath a rule may be what root keeps
+     * private. Nor is it given to a workload that could leave a setuid program there. */
+    if (bind->source.uid == 0 &&
+        (!named || (mount->write && (rw->profile->ptrace || rw->profile->setuid)))) {
+        note(rw, ASKED, bind->shown, "change its mode or its owner",
+             "user %u cannot %s mount %s: %s is root's", plan->uid, mount->write ? "write" : "read",
+             bind->shown, bind->source.path);
+        return;
+    }
     mount->swap_owner =
         rw->facts->can_swap_owner(rw->facts->context, &bind->source, plan->uid, plan->gid);
     if (mount->swap_owner)
@@ -156,7 +165,7 @@ static void judge_at(struct rewrite *rw, const struct bind *bind, const char *pa
             note(rw, ASKED, bind->shown, "an operator can set \"write\" in mounts.allow",
                  "made mount %s read-only", bind->shown);
         plan_host_mount(rw, bind, write);
-        make_usable(rw, bind);
+        make_usable(rw, bind, path_depth(path) == path_depth(rule->source));
     }
 }
 

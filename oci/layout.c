@@ -102,6 +102,16 @@ static bool can_be_directory(const struct rewrite *rw, const char *destination)
            (rw->facts->inspect(rw->facts->context, path, &found) < 0 || found.type == S_IFDIR);
 }
 
+/* Only a user who stands in for another needs to be given the image's directories. */
+static bool is_kept_as_it_is(const struct rewrite *rw, const char *destination)
+{
+    struct source_facts found;
+    const char *path = arena_printf(rw->arena, "%s%s", rw->plan.rootfs, destination);
+    return rw->profile->keep_files && rw->plan.writable_root && !rw->facts->workspace &&
+           json_get_uint(json_get(rw->process, "user"), "uid", 0) == rw->plan.uid &&
+           rw->facts->inspect(rw->facts->context, path, &found) >= 0;
+}
+
 void plan_scratch(struct rewrite *rw, const char *shown, struct planned_mount mount)
 {
     if (!can_be_directory(rw, mount.destination)) {
@@ -111,6 +121,7 @@ void plan_scratch(struct rewrite *rw, const char *shown, struct planned_mount mo
     if (mount.write)
         note(rw, BY_DEFAULT, shown, NULL, "put %s on scratch", shown);
     mount.sticky = mount.sticky || text_is(shown, "/tmp");
+    mount.as_is = !mount.sticky && is_kept_as_it_is(rw, mount.destination);
     plan_mount(rw, mount);
 }
 

@@ -124,6 +124,7 @@ static struct planned_mount read_scratch(struct rewrite *rw, const struct mount_
                                    .handle = -1,
                                    .write = request->write,
                                    .sticky = !request->bind,
+                                   .tmpfs = !request->bind,
                                    .noexec = request->noexec };
     if (request->write) {
         mount.size = find_size(rw, request);

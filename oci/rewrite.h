@@ -115,6 +115,8 @@ struct planned_mount {
     /* The spec leaves it out after all: the stage lays it over the host mount that it is in. */
     bool inner;
     bool provided; /* scratch that the caller did not ask for */
+    bool tmpfs;    /* the caller asked for one, so its files are never kept */
+    bool as_is;    /* a kept root has the directory, and its owner and mode would be saved */
     bool noexec;
     bool swap_owner; /* with MOUNT_HOST: what its top's owner has shows as the workload's */
     uint64_t size;   /* its own limit in bytes, within scratch's; or 0 */

@@ -25,8 +25,12 @@ int accounts_add_workload(int root, const struct plan *plan, struct error *err)
     int r = accounts_read(root, "/etc/passwd", &given);
     if (r < 0 && r != -ENOENT)
         return 0;
-    if (!passwd_set_home(span_of(buffer_text(&given), given.size), plan->uid, plan->gid, plan->home,
-                         &wanted))
+    /* A changed entry would be kept, and go into every image that is committed. */
+    struct span passwd = span_of(buffer_text(&given), given.size);
+    struct account account;
+    if (plan->layer && passwd_find(passwd, plan->uid, &account))
+        return 0;
+    if (!passwd_set_home(passwd, plan->uid, plan->gid, plan->home, &wanted))
         return 0;
     return rootfs_write_etc(root, "passwd", span_of(wanted.data, wanted.size), err);
 }

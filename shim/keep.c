@@ -25,6 +25,7 @@
 /* In the container's state: {"version", "rootfs", "layer", "mount", "setuid", "hurried"}. */
 #define RECORD "keep.json"
 #define TEXT_MAX (64 * KIB)
+#define STORE_LIST_MAX (16 * MIB)
 
 enum {
     RECORD_VERSION = 1,
@@ -53,6 +54,31 @@ static const char *find_upper(struct arena *arena, const char *root)
     return upper ? path_from(arena, path_parent(arena, path_parent(arena, root)), upper) : NULL;
 }
 
+/* `podman run --rootfs` can name any overlay of the host's, so ask Podman's store whose it is. The
+ * bundle is STORE/overlay-containers/ID/userdata. */
+static bool is_podmans_layer(const char *id, const char *bundle, const char *layer)
+{
+    static const char *const lists[] = { "containers.json", "volatile-containers.json" };
+    ARENA(arena);
+    const char *directory = path_parent(&arena, path_parent(&arena, bundle));
+    for (size_t i = 0; i < LENGTH(lists); i++) {
+        struct json *list;
+        struct error ignored;
+        if (json_load(&arena, AT_FDCWD, path_from(&arena, directory, lists[i]), STORE_LIST_MAX,
+                      &list, &ignored) < 0)
+            continue;
+        JSON_FOREACH(container, list) {
+            if (!text_is(json_get_string(container, "id"), id))
+                continue;
+            const char *own =
+                file_real_path(&arena, arena_printf(&arena, "%s/../overlay/%s/diff", directory,
+                                                    json_get_string(container, "layer") ?: ""));
+            return own && text_is(file_real_path(&arena, layer), own);
+        }
+    }
+    return false;
+}
+
 int keep_find_layer(struct arena *arena, const char *id, const struct profile *profile,
                     struct bundle *bundle, struct error *err)
 {
@@ -70,6 +96,11 @@ int keep_find_layer(struct arena *arena, const char *id, const struct profile *p
                     "filesystem.keep needs an engine that stores containers on overlayfs, and %s "
                     "is not such a mount (an operator can set the key to false)",
                     plan->rootfs);
+    if (plan->engine == ENGINE_PODMAN && !is_podmans_layer(id, bundle->path, plan->layer))
+        return fail(err, -EPERM,
+                    "filesystem.keep writes only to the container's own layer, and Podman's store "
+                    "does not list %s as that",
+                    plan->layer);
     return 0;
 }
 

@@ -169,8 +169,8 @@ static int open_on_scratch(const char *id, int root, const struct plan *plan, si
     if (r < 0)
         return fail_within(err, r, "cannot give %s its size", mount->destination);
     /* What a caller puts on a tmpfs must not be kept. */
-    if (plan->layer && mount->kind == MOUNT_SCRATCH && mount->size == 0 && mount->sticky &&
-        !mount->provided && (r = separate_scratch(id, root, mount, index, err)) < 0)
+    if (plan->layer && mount->kind == MOUNT_SCRATCH && mount->size == 0 && mount->tmpfs &&
+        (r = separate_scratch(id, root, mount, index, err)) < 0)
         return fail_within(err, r, "cannot make the tmpfs %s", mount->destination);
 
     CLOSED int fd = -1;
@@ -237,6 +237,8 @@ static int add_mount(const char *id, int root, const struct plan *plan, size_t i
     const char *path = numbered_path(&arena, id, "mounts/", index);
     if (mount->kind == MOUNT_PART)
         return 0; /* its directory may be one that a later mount makes */
+    if (plan->layer && mount->as_is && !mount->bound)
+        return 0;
     int r;
     if (mount->kind == MOUNT_HOST) {
         r = mount_attach(source, path, mount->write, err);

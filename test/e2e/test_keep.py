@@ -166,6 +166,41 @@ def test_files_last_under_podman(podman, tmp_path, leftovers):
     assert "its layer of the image will be empty" in said
 
 
+def test_podman_cannot_be_made_to_save_into_another_overlay(podman, tmp_path):
+    upper, work, merged = (tmp_path / name for name in ("diff", "work", "merged"))
+    for path in (upper, work, merged):
+        path.mkdir()
+    options = f"lowerdir={DEBIAN_ROOT},upperdir={upper},workdir={work}"
+    output("mount", "-t", "overlay", "-o", options, "other", merged)
+    try:
+        command = ["run", "--rm", "--rootfs", merged, "touch", "/planted"]
+        result = podman("--runtime=runmoat-dev", *command)
+        assert result.returncode != 0
+        assert "the container's own layer" in result.stderr
+        assert podman("--runtime=runmoat-agent", *command).returncode == 0
+        assert not (upper / "planted").exists()
+    finally:
+        output("umount", "--lazy", merged)
+
+
+@pytest.mark.docker("28")
+def test_a_commit_has_the_images_owners_and_accounts_and_a_volume_at_tmp(docker):
+    docker.image("files", IMAGE)
+    look = "stat -c '%n %a %u' /data /data/moved; grep ^root: /etc/passwd"
+    given = docker.sh(look, image="files", runtime="runc", check=True).stdout
+    for user in ("0", "1000"):
+        flags = [f"--user={user}", "-w/data", "-eHOME=/data/moved", "-v/tmp"]
+        box = docker.start(*flags, "files", "sleep", "1000", profile="dev")
+        box.sh("echo kept >/tmp/file")
+        stop(docker, box)
+        image = docker.output("commit", box)
+        assert docker.sh(look, image=image, runtime="runc").stdout == given
+        docker("rmi", image, check=True)
+        docker("start", box, check=True)
+        assert box.sh("cat /tmp/file").strip() == "kept"
+        box.remove()
+
+
 @pytest.mark.docker("28")
 def test_the_containerd_store_and_the_classic_builder(docker, tmp_path):
     with on_the_containerd_store(docker):

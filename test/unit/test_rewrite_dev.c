@@ -70,8 +70,13 @@ TEST(a_pattern_cannot_stand_for_the_hosts_root)
 
 TEST(a_mount_changes_owner_only_for_the_user_who_stands_in_for_root)
 {
-    const char *profile = "{'mounts': {'allow': ['/srv']}}";
+    const char *profile = "{'mounts': {'allow': ['/srv/*', '/srv/nfs/*']}}";
     assert_true(mount(profile, "/srv/private")->swap_owner);
+    assert_false(mount("{'mounts': {'allow': ['/srv']}}", "/srv/private")->swap_owner);
+    assert_contains(notices(plan.changes), "/srv/private is root's");
+    const char *tracing = "{'user': {'ptrace': true}, 'mounts': {'allow': [{'source': '/srv/*', "
+                          "'write': true}]}}";
+    assert_false(mount(tracing, "/srv/private")->swap_owner);
     assert_false(mount(profile, "/srv/open")->swap_owner);
     assert_false(mount_as(1000, profile, "/srv/private")->swap_owner);
     assert_false(mount(profile, "/srv/nfs/private")->swap_owner);
