@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import OLD_RUNSC, output, wait_for
+from lab import OLD_RUNSC, output
 from lab.jobs import BUSYBOX, Caller, paths
 from lab.leftovers import processes
 
@@ -222,7 +222,6 @@ def test_a_workspace_on_disk_is_capped_and_is_not_memory(profile, tmp_path, left
     assert paths(result) == ["in.txt"]
     assert Caller(profile=profile(limits=limits)).job(script)["reason"] == "oom"
     leftovers.check()
-    wait_for(lambda: "/var/lib/runmoat" not in output("losetup", "--list"), "the disk to go")
 
 
 def test_analysis_has_five_gibibytes_of_each():

@@ -342,3 +342,12 @@ def test_a_sized_tmpfs_gets_its_size_and_none_of_the_disk(docker, disk):
         f"{script}; {write('/tmp/a', 50)} && echo written", "--shm-size=200m", profile=ON_DISK
     )
     assert result.stdout.split() == ["sized", "written"]
+
+
+def test_a_jobs_disk_goes_with_it(disk, caller):
+    disk(200)
+    job = caller.popen("job", "--", "sh", "-c", "echo up; read x", stdin=PIPE, text=True)
+    assert job.stdout.readline() == "up\n"
+    assert loops()
+    job.communicate("\n", timeout=60)
+    wait_for(lambda: not loops(), "the disk to go")
