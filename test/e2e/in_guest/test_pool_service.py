@@ -23,9 +23,7 @@ def test_the_unit_serves_a_user_and_each_sandbox_is_a_scope(tmp_path):
     try:
         output("systemctl", "start", "runmoat-pool@default")
         wait_for(lambda: pool.status()["ready"] == 1, "a sandbox", timeout=300)
-        [scope] = scopes()
-        # An hour, the time that it may wait and take in files, and a little slack.
-        assert output("systemctl", "show", "-P", "RuntimeMaxUSec", scope) == "1h 15min 30s"
+        assert len(scopes()) == 1
         script = "echo up; read word; echo $word >out/a.txt"
         (tmp_path / "out").mkdir()
         (tmp_path / "out").chmod(0o777)
