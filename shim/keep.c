@@ -70,10 +70,11 @@ static bool is_podmans_layer(const char *id, const char *bundle, const char *lay
         JSON_FOREACH(container, list) {
             if (!text_is(json_get_string(container, "id"), id))
                 continue;
-            const char *own =
-                file_real_path(&arena, arena_printf(&arena, "%s/../overlay/%s/diff", directory,
-                                                    json_get_string(container, "layer") ?: ""));
-            return own && text_is(file_real_path(&arena, layer), own);
+            const char *name = json_get_string(container, "layer") ?: "";
+            FREED char *own =
+                realpath(arena_printf(&arena, "%s/../overlay/%s/diff", directory, name), NULL);
+            FREED char *given = realpath(layer, NULL);
+            return own && text_is(given, own);
         }
     }
     return false;

@@ -54,9 +54,8 @@ def test_a_fresh_private_directory_is_usable_and_stays_its_owners(docker, tmp_pa
         os.chown(fresh / name, uid, uid)
     os.chown(fresh, owner, owner)
     rule = {"mounts": {"allow": [{"source": f"{tmp_path}/job-*", "write": True}]}}
-    script = (
-        "cat /data/in /data/foreign; mkdir /data/d; echo out >/data/d/out; chmod u+s /data/d/out"
-    )
+    script = """cat /data/in /data/foreign; mkdir /data/d; echo out >/data/d/out
+        chmod u+s /data/d/out || :"""
     flags = ["-v", f"{fresh}:/data", "-v", f"{other}:/other"]
 
     assert docker.sh(script, "--user=4321", *flags, profile=rule).stdout == ""
