@@ -155,7 +155,11 @@ def serve(resolver):
     with suppress(OSError):
         udp = order("udp", f"{resolver}:53")
         idle = order("tcp", f"{resolver}:53")  # The mock refuses it.
-    while CONTROL not in select.select([CONTROL, streams], [], [])[0]:
+    while True:
+        if CONTROL in select.select([CONTROL, streams], [], [])[0]:
+            if b'"exec"' in os.read(CONTROL, 4096):
+                continue
+            return
         workload, _ = streams.accept()
         with workload, workload.makefile("rw") as file:
             ways = Ways(idle, workload, udp)
