@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -144,6 +145,21 @@ static char *find_in(struct arena *arena, const char *directories, const char *n
             return path;
     }
     return NULL;
+}
+
+int process_start_thread(void *(*run)(void *), void *context, size_t stack_size)
+{
+    pthread_t thread;
+    pthread_attr_t attributes;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    int code = pthread_attr_setsigmask_np(&attributes, &all)
+                   ?: pthread_attr_setstacksize(&attributes, stack_size)
+                   ?: pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED)
+                   ?: pthread_create(&thread, &attributes, run, context);
+    pthread_attr_destroy(&attributes);
+    return -code;
 }
 
 char *program_find(struct arena *arena, const char *name)

@@ -41,6 +41,9 @@ int process_shell_status(int wait_status);
 MUST_CHECK int process_run(const struct spawn *spawn, int timeout_ms, struct buffer *output,
                            struct error *err);
 
+/* Nobody joins the thread, and it takes no signal, since those are for the event loop. */
+MUST_CHECK int process_start_thread(void *(*run)(void *), void *context, size_t stack_size);
+
 /* Looks in the absolute directories of $PATH, then in SYSTEM_PATH, since engines may give no PATH.
  * Returns NULL if it is in none. */
 char *program_find(struct arena *arena, const char *name);

@@ -5,7 +5,6 @@
 #include <mntent.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -20,6 +19,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -236,17 +236,9 @@ int reserve_start(const struct ballast *ballast, const char *path, int counters,
     if (!disk.path || disk.failure_event < 0)
         return fail_errno(err, "cannot watch it");
 
-    pthread_t thread;
-    pthread_attr_t attributes;
-    sigset_t all;
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    int code = pthread_attr_setsigmask_np(&attributes, &all)
-                   ?: pthread_attr_setstacksize(&attributes, STACK_SIZE)
-                   ?: pthread_create(&thread, &attributes, run, NULL);
-    pthread_attr_destroy(&attributes);
-    if (code == 0)
+    int r = process_start_thread(run, NULL, STACK_SIZE);
+    if (r == 0)
         return 0;
     fd_close(&disk.failure_event);
-    return fail_code(err, -code, "cannot watch it");
+    return fail_code(err, r, "cannot watch it");
 }

@@ -1,7 +1,5 @@
 /* How a cgroup's memory is watched short of its hard limit. */
 #include <inttypes.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -115,14 +113,8 @@ static int watch_levels(const struct cgroup *cgroup, int event, const uint64_t l
                                        open_v1_file(cgroup, "memory.usage_in_bytes", O_RDONLY) };
     memcpy(thresholds->levels, levels, sizeof(thresholds->levels));
     int r = SMALLER(thresholds->event, SMALLER(thresholds->control, thresholds->usage));
-    pthread_t thread;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     if (r >= 0)
-        r = -pthread_create(&thread, &attributes, add_thresholds, thresholds);
-    pthread_attr_destroy(&attributes);
+        r = process_start_thread(add_thresholds, thresholds, THREAD_STACK_SIZE);
     if (r < 0)
         thresholds_free(thresholds);
     return r;

@@ -1,8 +1,8 @@
 /* The limits that end a whole sandbox. Only its first container's monitor sets these. */
-#include <pthread.h>
 #include <signal.h>
 #include <time.h>
 
+#include "base/process.h"
 #include "base/units.h"
 #include "hooks/reserve.h"
 #include "shim/container/container.h"
@@ -30,20 +30,6 @@ static void *backstop(void *context)
     return NULL;
 }
 
-static int start_backstop(struct ledger *ledger)
-{
-    pthread_t thread;
-    pthread_attr_t attributes;
-    sigset_t all;
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    int code = pthread_attr_setsigmask_np(&attributes, &all)
-                   ?: pthread_attr_setstacksize(&attributes, BACKSTOP_STACK_SIZE)
-                   ?: pthread_create(&thread, &attributes, backstop, ledger);
-    pthread_attr_destroy(&attributes);
-    return -code;
-}
-
 bool limits_killed_everything(void)
 {
     return backstop_fired;
@@ -56,7 +42,7 @@ int limits_start_clock(struct monitor *monitor, struct error *err)
     if (r < 0)
         return r;
     memory_look(sandbox_of(monitor));
-    r = start_backstop(ledger);
+    r = process_start_thread(backstop, ledger, BACKSTOP_STACK_SIZE);
     return r < 0 ? fail_code(err, r, "cannot start the clock") : 0;
 }
 
