@@ -62,14 +62,15 @@ async def _call(
             if inspect.isawaitable(pending := callback(value)):
                 await pending
 
+    streamed = any(callbacks.values())
     answer = await cli.result(
         *verb,
-        "--events" if any(callbacks.values()) else "--json",
+        "--events" if streamed else "--json",
         *flags.words,
         *(["--", *command] if command else []),
         stdin=as_bytes(stdin),
         pass_fds=flags.fds,
-        on_event=on_event,
+        on_event=on_event if streamed else None,
     )
     return Result.from_json(checked(answer, out), out)
 

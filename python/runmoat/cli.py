@@ -4,8 +4,8 @@ import asyncio
 import json
 import re
 from asyncio.subprocess import DEVNULL, PIPE, Process, SubprocessStreamProtocol
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from os import PathLike
 from typing import IO
@@ -37,15 +37,30 @@ def checked(answer: Json, out: Directory | None = None) -> Json:
     raise failure(answer["error"], Result.from_json(answer, out))
 
 
-async def _lines(stream: asyncio.StreamReader) -> AsyncGenerator[bytes, None]:
-    """Of any length: runmoat has capped them already, at sizes that the profile sets."""
-    start = bytearray()
+def _parse(text: bytes | bytearray) -> Json | None:
+    """None if the command printed nothing, or was killed part of the way."""
+    try:
+        answer: Json = json.loads(text)
+    except ValueError:
+        return None
+    return answer
+
+
+async def _follow(
+    stream: asyncio.StreamReader, on_event: Callable[[Json], Awaitable[None]]
+) -> Json | None:
+    """Takes lines of any length, unlike readline: the profile has capped them already."""
+    line = bytearray()
     while chunk := await stream.read(256 * 1024):
         *ends, rest = chunk.split(b"\n")
         for end in ends:
-            yield bytes(start + end)
-            start.clear()
-        start += rest
+            event = _parse(line + end)
+            line.clear()
+            if event is None or event.get("event") == "result":
+                return event
+            await on_event(event)
+        line += rest
+    return None
 
 
 @dataclass(frozen=True)
@@ -95,19 +110,15 @@ class Cli:
         pass_fds: Sequence[int] = (),
         on_event: Callable[[Json], Awaitable[None]] | None = None,
     ) -> Json:
-        """Runs a verb that has `--json` or `--events`, and returns its last object unchecked."""
-        answer: Json | None = None
+        """Runs a verb with `--json`, or with `--events` for `on_event`. Returns its result."""
         async with self.spawn(*args, pass_fds=pass_fds) as process:
             assert process.stdin and process.stdout and process.stderr
             process.stdin.write(stdin)
             process.stdin.close()
-            async with aclosing(_lines(process.stdout)) as lines:
-                async for line in lines:
-                    event = json.loads(line)
-                    if event.get("event", "result") == "result":
-                        answer = event
-                    elif on_event:
-                        await on_event(event)
+            if on_event:
+                answer = await _follow(process.stdout, on_event)
+            else:
+                answer = _parse(await process.stdout.read())
             stderr = await process.stderr.read()
             await process.wait()
         if answer is None:
@@ -116,12 +127,7 @@ class Cli:
 
     async def json(self, *args: StrPath, stdin: bytes = b"") -> Json:
         """Runs a verb that prints one object. Raises if that is runmoat's own failure."""
-        async with self.spawn(*args, stdin=PIPE if stdin else DEVNULL) as process:
-            stdout, stderr = await process.communicate(stdin or None)
-        try:
-            return checked(json.loads(stdout))
-        except ValueError:
-            raise complaint(process.returncode, stderr) from None
+        return checked(await self.result(*args, stdin=stdin))
 
     async def output(self, *args: StrPath, stdin: bytes = b"") -> bytes:
         """Runs a verb that must succeed, and returns its stdout."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,6 +17,9 @@ from runmoat.errors import CodeError
 
 Json = dict[str, Any]
 Reason = Literal["exited", "timeout", "oom", "process_limit", "output_limit", "denied", "error"]
+
+SUMMARY_ITEMS = 20
+SUMMARY_TEXT = 64 * 1024
 
 _LIMITS = {
     "timeout": "ran out of time",
@@ -182,6 +185,36 @@ class Result:
             name, message = self.exception.name, self.exception.message
             raise CodeError(f"the code raised {name}: {message}", self)
         raise CodeError(f"the code exited with status {self.exit_code}", self)
+
+    def summary(self) -> Json:
+        """What a model needs in order to go on or to mend its code, with no empty key.
+
+        The lists are cut short, since a thousand names could fill its context.
+        """
+        shown = [d.text or ", ".join(d.forms) for d in self.results if not d.main]
+        listed = shown[:SUMMARY_ITEMS]
+        while len(listed) > 1 and sum(map(len, listed)) > SUMMARY_TEXT:
+            listed.pop()
+        unlisted = {
+            "displays": len(shown) - len(listed),
+            "files": len(self.files[SUMMARY_ITEMS:]),
+            "skipped": len(self.skipped[SUMMARY_ITEMS:]) + self.skipped_unlisted,
+        }
+        details = {
+            "stdout": self.stdout,
+            "stderr": self.stderr,
+            "value": self.text,
+            "displays": listed,
+            "exception": self.exception and asdict(self.exception),
+            "truncated": self.truncated,
+            "restarted": self.restarted,
+            "files": [file.path for file in self.files[:SUMMARY_ITEMS]],
+            "skipped": self.raw["skipped"][:SUMMARY_ITEMS],
+            "denied": self.denied,
+            "unlisted": {key: count for key, count in unlisted.items() if count},
+        }
+        always = {"untrusted": True, "reason": self.reason, "exit_code": self.exit_code}
+        return always | {key: value for key, value in details.items() if value}
 
     @classmethod
     def from_json(cls, raw: Json, out: Directory | None = None) -> Self:
