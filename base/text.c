@@ -27,6 +27,14 @@ bool text_in(const char *text, const char *const *list)
     return false;
 }
 
+uint64_t text_hash(const char *text)
+{
+    uint64_t value = UINT64_C(14695981039346656037);
+    for (; *text; text++)
+        value = (value ^ (uint8_t)*text) * UINT64_C(1099511628211);
+    return value;
+}
+
 bool utf8_take(struct span *span, uint32_t *ret)
 {
     static const uint32_t smallest[] = { 0, 0x80, 0x800, 0x10000 };

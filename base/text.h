@@ -17,6 +17,8 @@ const char *text_after(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 /* `list` ends with NULL. */
 bool text_in(const char *text, const char *const *list);
+/* FNV-1a, for names of our own making. Anyone can find two texts with one hash. */
+uint64_t text_hash(const char *text);
 
 /* One code point. Refuses overlong forms, surrogates and anything past U+10FFFF. */
 MUST_CHECK bool utf8_take(struct span *span, uint32_t *ret);

@@ -17,6 +17,7 @@ struct invocation {
     const char *profile;   /* a name or a path */
     const char *runsc;     /* NULL means the one on PATH */
     const char *audit_log; /* an absolute path, as root is */
+    bool root_given;       /* with --root */
     bool systemd_cgroup;
     bool runsc_shim; /* the caller is containerd-shim-runsc-v1, not one of runc's */
     bool workspace;  /* no flag: a job's keeper sets it, for host_facts */

@@ -48,7 +48,8 @@ static const struct verb verbs[] = {
       "Change a container's limits, within its profile's" },
     { "wait", RUNMOAT, "[--pid PID] ID", "Wait for a container and print its exit status" },
     { "state", RUNMOAT, "ID", "Print a container's state" },
-    { "list", RUNMOAT, "[--format table|json] [--quiet]", "List containers" },
+    { "list", RUNMOAT, "[--all] [--format table|json] [--quiet]",
+      "List containers; with --all, those of every engine" },
     { "ps", RUNMOAT, "[--format table|json] ID", "List a container's processes" },
     { "events", RUNMOAT, "[--stats] [--interval TIME] ID", "Print a container's resource use" },
     { "features", RUNMOAT, "", "Print what engines may ask of this runtime" },
@@ -80,7 +81,8 @@ static const struct verb verbs[] = {
       "Remove those runtimes, or all of runmoat's" },
     { "doctor", ADMIN, "[docker|containerd] [--profile NAME] [--config PATH] [--no-probe] [--json]",
       "Check the host, and probe each promise through the engine" },
-    { "audit", ADMIN, "[suggest] [--id ID] [--since TIME] [--denied] [--follow] [--json]",
+    { "audit", ADMIN,
+      "[suggest] [--id ID] [--pod NAMESPACE/NAME] [--since TIME] [--denied] [--follow] [--json]",
       "Print the audit log, or the rules that denied attempts would need" },
     { "metrics", ADMIN, "[--output PATH]", "Print Prometheus metrics from the audit log" },
     { "check-egress", RUNMOAT, "HOST:PORT",
@@ -139,8 +141,9 @@ static int parse_global_flags(struct invocation *call, char ***args, bool *help,
     if (r < 0)
         return r;
 
+    call->root_given = call->root != NULL;
     /* Monitors leave the working directory. */
-    call->root = file_absolute_path(call->arena, call->root);
+    call->root = file_absolute_path(call->arena, call->root ?: DEFAULT_STATE_ROOT);
     call->audit_log = file_absolute_path(call->arena, call->audit_log);
     return 0;
 }
@@ -229,7 +232,6 @@ int program_main(const char *name, const struct verb_handler *handlers, int argc
     const char *named = text_after(path_name(argv[0]), "runmoat-");
     struct invocation call = {
         .arena = &arena,
-        .root = DEFAULT_STATE_ROOT,
         .profile = named ? named : "default",
         .audit_log = DEFAULT_AUDIT_LOG,
     };

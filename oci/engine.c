@@ -78,9 +78,11 @@ static void name_pod_container(struct rewrite *rw)
 {
     const char *space = label(rw, CRI "sandbox-namespace"), *pod = label(rw, CRI "sandbox-name");
     const char *container = label(rw, CRI "container-name");
-    if (space && pod)
+    if (space && pod) {
+        rw->plan.pod = (struct pod_name){ space, pod };
         rw->plan.name =
             arena_printf(rw->arena, "%s/%s%s%s", space, pod, container ? "/" : "", container ?: "");
+    }
     rw->plan.image = label(rw, CRI "image-name") ?: label(rw, CRI "podsandbox.image-name");
 }
 

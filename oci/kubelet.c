@@ -26,15 +26,6 @@ struct volume {
     const char *subpath; /* or NULL */
 };
 
-/* FNV-1a: only names of one pod's own directories depend on it. */
-static uint64_t hash(const char *text)
-{
-    uint64_t value = UINT64_C(14695981039346656037);
-    for (; *text; text++)
-        value = (value ^ (uint8_t)*text) * UINT64_C(1099511628211);
-    return value;
-}
-
 /* With no sizeLimit, kubelet gives an emptyDir in memory the size of the pod's memory. */
 static uint64_t find_size_limit(const struct rewrite *rw, const struct bind *bind)
 {
@@ -56,8 +47,8 @@ static void plan_empty_dir(struct rewrite *rw, const struct bind *bind, const st
     }
     const char *name = arena_printf(rw->arena, "volume-%s", volume->name);
     if (volume->subpath && volume->subpath[0]) {
-        name =
-            arena_printf(rw->arena, "subpath-%s-%016" PRIx64, volume->name, hash(volume->subpath));
+        name = arena_printf(rw->arena, "subpath-%s-%016" PRIx64, volume->name,
+                            text_hash(volume->subpath));
         note(rw, ASKED, bind->shown, NULL,
              "separated mount %s from emptyDir %s: only mounts of the same subPath share its files",
              bind->shown, volume->name);

@@ -126,6 +126,25 @@ int rewrite_spec(struct arena *arena, const struct json *spec, const struct prof
     return changes_enforce(&rw);
 }
 
+int rewrite_identify(struct arena *arena, const struct json *spec, const struct host_facts *facts,
+                     struct plan *ret, struct error *err)
+{
+    struct rewrite rw = {
+        .arena = arena,
+        .err = err,
+        .facts = facts,
+        .spec = spec,
+        .platform = json_get(spec, "linux"),
+        .annotations = json_get(spec, "annotations"),
+    };
+    int r = schema_check_spec(spec, err);
+    if (r >= 0)
+        r = pass_engine(&rw);
+    if (r >= 0)
+        *ret = rw.plan;
+    return r;
+}
+
 int rewrite_exec(struct arena *arena, const struct json *process, const struct profile *profile,
                  const struct json *exec_context, struct process_plan *ret, struct error *err)
 {

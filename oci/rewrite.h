@@ -139,6 +139,11 @@ struct engine_hook {
     const char *const *env;
 };
 
+/* A pod, as its engine names it. Both are NULL outside one. */
+struct pod_name {
+    const char *space, *name;
+};
+
 struct plan {
     struct json *spec; /* for runsc; with ROLE_MEMBER too, it has no namespaces, hooks or cgroup */
     struct change *changes;
@@ -150,6 +155,7 @@ struct plan {
     const char *pod_uid; /* or NULL */
     const char *image;   /* or NULL */
     const char *name;    /* namespace/pod/container, or NULL outside a pod */
+    struct pod_name pod;
 
     const char *rootfs; /* the engine's, absolute and checked */
     int rootfs_handle;
@@ -196,6 +202,12 @@ const struct planned_mount *plan_find_base(const struct plan *plan, const char *
 MUST_CHECK int rewrite_spec(struct arena *arena, const struct json *spec,
                             const struct profile *profile, const struct host_facts *facts,
                             struct plan *ret, struct error *err);
+
+/* The pod that rewrite_spec would find, also for a spec that it refuses for another reason. Of
+ * `facts` it needs only the id and the bundle. Sets only the plan's engine, role and names. */
+MUST_CHECK int rewrite_identify(struct arena *arena, const struct json *spec,
+                                const struct host_facts *facts, struct plan *ret,
+                                struct error *err);
 
 struct process_plan {
     struct json *process; /* for runsc exec --process */

@@ -78,6 +78,39 @@ static void read_docker_labels(struct arena *arena, const char *id, struct plan 
         plan->name = arena_printf(arena, "%.255s", name);
 }
 
+/* Podman's bundle is STORE/DRIVER-containers/ID/userdata, and its lists are beside the ID. */
+static void read_podman_name(struct arena *arena, const char *id, const char *bundle,
+                             struct plan *plan)
+{
+    static const char *const lists[] = { "volatile-containers.json", "containers.json" };
+    ARENA(temporary);
+    if (!text_ends_with(bundle, arena_printf(&temporary, "-containers/%s/userdata", id)))
+        return;
+    const char *directory = path_parent(&temporary, path_parent(&temporary, bundle));
+    for (size_t i = 0; i < LENGTH(lists) && !plan->name; i++) {
+        struct json *list;
+        struct error ignored;
+        if (json_load(&temporary, AT_FDCWD, path_from(&temporary, directory, lists[i]),
+                      SPEC_SIZE_MAX, &list, &ignored) < 0)
+            continue;
+        JSON_FOREACH(entry, list) {
+            const char *name = json_as_string(json_first(json_get(entry, "names")));
+            if (name && text_is(json_get_string(entry, "id"), id))
+                plan->name = arena_printf(arena, "%.255s", name);
+        }
+    }
+}
+
+int bundle_identify(struct arena *arena, const char *id, const char *path, struct plan *ret,
+                    struct error *err)
+{
+    struct json *spec;
+    FREED char *real = realpath(path, NULL);
+    const struct host_facts facts = { .id = id, .bundle = arena_strdup(arena, real ?: path) };
+    int r = read_spec(arena, path, &spec, err);
+    return r < 0 ? r : rewrite_identify(arena, spec, &facts, ret, err);
+}
+
 int bundle_load(const struct invocation *call, const struct profile *profile, const char *id,
                 const char *path, struct bundle *ret, struct error *err)
 {
@@ -85,8 +118,10 @@ int bundle_load(const struct invocation *call, const struct profile *profile, co
     int r = read_spec(call->arena, path, &spec, err);
     if (r == 0)
         r = bundle_from_spec(call, profile, id, path, spec, ret, err);
-    if (r == 0)
+    if (r == 0) {
         read_docker_labels(call->arena, id, &ret->plan);
+        read_podman_name(call->arena, id, ret->path, &ret->plan);
+    }
     return r;
 }
 

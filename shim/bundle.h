@@ -25,6 +25,10 @@ MUST_CHECK int bundle_from_spec(const struct invocation *call, const struct prof
                                 const char *id, const char *path, const struct json *spec,
                                 struct bundle *ret, struct error *err);
 
+/* Runs only rewrite_identify on it, and so needs no profile. */
+MUST_CHECK int bundle_identify(struct arena *arena, const char *id, const char *path,
+                               struct plan *ret, struct error *err);
+
 /* Like bundle_load, for a container that has no id yet. */
 MUST_CHECK int bundle_preview(const struct invocation *call, const struct profile *profile,
                               const char *path, struct bundle *ret, struct error *err);

@@ -37,6 +37,7 @@ shim_sources = files(
     'monitor/verdict.c',
     'monitor/view.c',
     'record.c',
+    'roots.c',
     'runsc/barrier.c',
     'runsc/release.c',
     'runsc/runsc.c',

@@ -22,10 +22,24 @@ const char *reason_name(enum reason reason)
     return reason < LENGTH(names) ? names[reason] : "error";
 }
 
+/* Every event of a pod says whose it is, so that a reader needs no earlier line to tell. */
+static int append(const struct state *state, const char *event, const struct json *fields,
+                  struct error *err)
+{
+    ARENA(arena);
+    struct json *all = json_new(&arena, JSON_OBJECT);
+    json_add_string(all, "namespace", state->pod.space);
+    json_add_string(all, "pod_name", state->pod.name);
+    json_add_string(all, "pod", state->pod_id);
+    JSON_FOREACH(member, fields)
+        json_add_copy(all, member->key, member);
+    return audit_append(state->audit_log, state->id, event, all, err);
+}
+
 void record_event(const struct state *state, const char *event, const struct json *fields)
 {
     struct error ignored;
-    if (audit_append(state->audit_log, state->id, event, fields, &ignored) < 0)
+    if (append(state, event, fields, &ignored) < 0)
         state->ledger->audit_lost++;
 }
 
@@ -56,11 +70,9 @@ struct json *describe_start(struct arena *arena, const struct plan *plan)
 int record_start(const struct state *state, struct json *fields, struct error *err)
 {
     json_add_string(fields, "profile", state->profile_name);
-    if (state->role == ROLE_MEMBER)
-        json_add_string(fields, "pod", state->pod_id);
     json_add_uint(fields, "runsc", state->runsc.release);
     state->ledger->started = clock_boot_usec();
-    int r = audit_append(state->audit_log, state->id, "start", fields, err);
+    int r = append(state, "start", fields, err);
     state->ledger->end_is_due = r == 0;
     return r;
 }
@@ -75,33 +87,46 @@ int record_exec(const struct state *state, const char *name, const struct proces
     json_add_uint(fields, "uid", plan->uid);
     changes_to_json(plan->changes, json_add_array(fields, "changes"));
     state->ledger->execs++;
-    return audit_append(state->audit_log, state->id, "exec", fields, err);
+    return append(state, "exec", fields, err);
 }
 
-static void append_refusal(const char *audit_log, const char *id, const char *profile,
-                           const uid_t *caller, const struct error *err)
+/* Needs no ledger. */
+static void append_refusal(const struct state *state, const uid_t *caller, const struct error *err)
 {
     ARENA(arena);
     struct error ignored;
     struct json *fields = json_new(&arena, JSON_OBJECT);
-    json_add_string(fields, "profile", profile);
+    json_add_string(fields, "profile", state->profile_name);
     json_add_string(fields, "error", err->text);
     if (caller)
         json_add_uint(fields, "caller_uid", *caller);
-    if (audit_append(audit_log, id, "refused", fields, &ignored) < 0)
+    if (append(state, "refused", fields, &ignored) < 0)
         return; /* the caller has the error, and nothing ran */
 }
 
-void record_refusal(const char *audit_log, const char *id, const char *profile,
-                    const struct error *err)
+void record_refusal(const struct state *state, const struct error *err)
 {
-    append_refusal(audit_log, id, profile, NULL, err);
+    append_refusal(state, NULL, err);
+}
+
+void record_refused_bundle(const struct invocation *call, const char *id, const char *path,
+                           const struct error *err)
+{
+    struct state unmade = { .id = id, .audit_log = call->audit_log, .profile_name = call->profile };
+    struct plan plan;
+    struct error ignored;
+    if (bundle_identify(call->arena, id, path, &plan, &ignored) >= 0) {
+        unmade.pod = plan.pod;
+        unmade.pod_id = plan.pod_id;
+    }
+    append_refusal(&unmade, NULL, err);
 }
 
 void record_refused_caller(const char *audit_log, const char *id, const char *profile, uid_t caller,
                            const struct error *err)
 {
-    append_refusal(audit_log, id, profile, &caller, err);
+    const struct state unmade = { .id = id, .audit_log = audit_log, .profile_name = profile };
+    append_refusal(&unmade, &caller, err);
 }
 
 static void describe_output(struct json *fields, const char *key,
@@ -131,6 +156,7 @@ void record_lost_exec(const struct state *sandbox, const char *member, const cha
     json_add_int(fields, "status", 128 + SIGKILL);
     struct state container = *sandbox;
     container.id = member ? member : sandbox->id;
+    container.pod_id = member ? sandbox->id : NULL;
     record_event(&container, "exec_end", fields);
 }
 
@@ -146,9 +172,7 @@ void record_end(const struct state *state, const struct json *fields)
     describe_ending(all, ledger->reason, state_exit_status(state), ledger->started,
                     &ledger->container_output);
     json_add_uint(all, "execs", ledger->execs);
-    if (state->role == ROLE_MEMBER) {
-        json_add_string(all, "pod", state->pod_id);
-    } else {
+    if (state->role != ROLE_MEMBER) {
         struct cgroup_usage usage = cgroup_read_usage(&state->cgroup);
         describe_output(all, "exec_output", &ledger->exec_output);
         json_add_millionths(all, "cpu_seconds", usage.cpu_usec);
@@ -160,5 +184,5 @@ void record_end(const struct state *state, const struct json *fields)
 
     /* If the disk is full now, `delete` tries again. */
     struct error ignored;
-    ledger->end_is_due = audit_append(state->audit_log, state->id, "end", all, &ignored) < 0;
+    ledger->end_is_due = append(state, "end", all, &ignored) < 0;
 }

@@ -15,9 +15,11 @@ MUST_CHECK int record_start(const struct state *state, struct json *fields, stru
 MUST_CHECK int record_exec(const struct state *state, const char *name,
                            const struct process_plan *plan, struct error *err);
 
-/* Something was refused before it had any state. `err` says why. */
-void record_refusal(const char *audit_log, const char *id, const char *profile,
-                    const struct error *err);
+/* A container's start, an exec or an update was refused. `err` says why. */
+void record_refusal(const struct state *state, const struct error *err);
+/* The same for what has no state: the bundle at `path`, or a job. */
+void record_refused_bundle(const struct invocation *call, const char *id, const char *path,
+                           const struct error *err);
 void record_refused_caller(const char *audit_log, const char *id, const char *profile, uid_t caller,
                            const struct error *err);
 

@@ -44,6 +44,9 @@ static const struct {
     { "slice", offsetof(struct state, cgroup.slice) },
     { "pod_id", offsetof(struct state, pod_id) },
     { "pod_uid", offsetof(struct state, pod_uid) },
+    { "name", offsetof(struct state, name) },
+    { "namespace", offsetof(struct state, pod.space) },
+    { "pod_name", offsetof(struct state, pod.name) },
 };
 
 static const char **string_at(struct state *state, size_t index)

@@ -29,6 +29,8 @@ struct state {
     struct cgroup cgroup;
     enum role role;
     const char *pod_id, *pod_uid;
+    const char *name; /* its engine's for it, or NULL */
+    struct pod_name pod;
     bool stdio_at_start;
     const struct json *exec_context;
     const struct json *process; /* the defaults of an exec that has no process file */

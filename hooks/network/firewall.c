@@ -103,6 +103,17 @@ static void add_inbound(struct buffer *out, const struct network_policy *policy)
     buffer_append_text(out, "}\n");
 }
 
+/* `kubectl port-forward` has the engine dial loopback in this namespace, which skips prerouting.
+ * The dialler is not root, so a rule of its own for loopback is not led back into the sandbox. */
+static void add_port_forward(struct buffer *out, const struct network_policy *policy)
+{
+    if (policy->inbound_count > 0)
+        buffer_append_text(out, "chain port_forward {\n"
+                                "  type nat hook output priority -100\n"
+                                "  ip daddr 127.0.0.1 meta skuid 0 goto inbound\n"
+                                "}\n");
+}
+
 /* A redirect to the port that a connection has already leaves no trace on it. */
 static void add_inbound_to_listener(struct buffer *out, const struct network_policy *policy)
 {
@@ -195,6 +206,7 @@ int firewall_load(const struct profile *profile, bool asking, struct error *err)
     add_names(&rules, profile, asking);
     add_addresses(&rules, &profile->network, asking);
     add_inbound(&rules, &profile->network);
+    add_port_forward(&rules, &profile->network);
     add_inbound_to_listener(&rules, &profile->network);
     add_hooks(&rules);
     buffer_append_text(&rules, "}\n");

@@ -10,6 +10,7 @@
 #include "shim/container/pod.h"
 #include "shim/control.h"
 #include "shim/keep.h"
+#include "shim/roots.h"
 #include "shim/runsc/spec.h"
 
 struct cgroup_limits container_cgroup_limits(const struct limits *limits, uint64_t shares,
@@ -73,12 +74,18 @@ static int make_state(const struct invocation *call, const struct creation *crea
         .role = plan->role,
         .pod_id = plan->pod_id,
         .pod_uid = plan->pod_uid,
+        .name = plan->name,
+        .pod = pod && pod->pod.space ? pod->pod : plan->pod,
         .stdio_at_start = pod && call->runsc_shim && !plan->terminal,
         .exec_context = plan->exec_context,
         .process = json_get(plan->spec, "process"),
     };
     int r = place(call, creation, pod, state, err);
-    return r < 0 ? r : state_create(state, err);
+    if (r >= 0)
+        r = state_create(state, err);
+    if (r >= 0)
+        roots_remember(call->root);
+    return r;
 }
 
 static int make_cgroup(const struct state *state, const struct creation *creation, pid_t monitor,

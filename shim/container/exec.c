@@ -97,6 +97,6 @@ int container_exec(const struct state *state, const struct execution *execution,
     if (r == 0)
         *ret = child;
     else if (r != -ENOEXEC)
-        record_refusal(state->audit_log, state->id, state->profile_name, err);
+        record_refusal(state, err);
     return r;
 }

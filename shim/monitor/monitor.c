@@ -216,7 +216,7 @@ void monitor_started(struct monitor *monitor, int result, struct error *err)
     }
     /* A keeper puts its own refusals on record, with who called. */
     if (result < 0 && !state->ledger->end_is_due && !monitor->uses_agent)
-        record_refusal(state->audit_log, state->id, state->profile_name, err);
+        record_refusal(state, err);
     if (result < 0)
         monitor_stop(monitor, REASON_ERROR, err->text);
     requests_complete(monitor, result, err);

@@ -72,7 +72,7 @@ static int create(const struct invocation *call, struct create_flags *request, s
         bundle_close(&bundle);
     }
     if (r < 0)
-        record_refusal(call->audit_log, creation.id, call->profile, err);
+        record_refused_bundle(call, creation.id, request->bundle, err);
     return r;
 }
 
@@ -88,7 +88,9 @@ int verb_create(const struct invocation *call, char **args, struct error *err)
 int verb_start(const struct invocation *call, char **args, struct error *err)
 {
     STATE(state);
-    int r = open_operand(call, NULL, args, 0, &state, err);
+    int r = options_parse_all(NULL, args, 1, 1, err);
+    if (r >= 0) /* only in this root: an engine's container is for that engine to start */
+        r = state_open(call->arena, call->root, args[0], &state, err);
     if (r < 0)
         return r;
     r = container_start(&state, NULL, err);

@@ -124,7 +124,7 @@ int verb_exec(const struct invocation *call, char **args, struct error *err)
     struct json *process = NULL;
     int r = parse_flags(call->arena, &args, &request, err);
     if (r == 0)
-        r = state_open(call->arena, call->root, args[0], &state, err);
+        r = open_container(call, args[0], &state, err);
     if (r == 0 && request.process_file)
         r = json_load(call->arena, AT_FDCWD, request.process_file, SPEC_SIZE_MAX, &process, err);
     else if (r == 0)

@@ -93,7 +93,10 @@ int verb_delete(const struct invocation *call, char **args, struct error *err)
     STATE(state);
     bool force = false;
     const struct option_spec flags[] = { { "force", 'f', .flag = &force }, { 0 } };
-    int r = open_operand(call, flags, args, 0, &state, err);
+    int r = options_parse_all(flags, args, 1, 1, err);
+    /* Only in this root: scripts delete what may not exist, and must not hit an engine's. */
+    if (r >= 0)
+        r = state_open(call->arena, call->root, args[0], &state, err);
     if (force && (r == -ENOENT || r == STATE_DAMAGED))
         return container_destroy_damaged(call, args[0], r == STATE_DAMAGED, err);
     if (r < 0)

@@ -4,7 +4,11 @@
 #include "shim/container/container.h"
 #include "shim/verbs/verbs.h"
 
-/* Parses `flags` (or NULL), an id and up to `more` operands after it, and opens that container. */
+/* Opens a container. If an operator gave no --root, it may be any engine's: see shim/roots.h. */
+MUST_CHECK int open_container(const struct invocation *call, const char *id, struct state *ret,
+                              struct error *err);
+
+/* Parses `flags` (or NULL), an id and up to `more` operands after it, and calls open_container. */
 MUST_CHECK int open_operand(const struct invocation *call, const struct option_spec *flags,
                             char **args, size_t more, struct state *ret, struct error *err);
 

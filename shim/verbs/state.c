@@ -1,11 +1,13 @@
 /* state, list, ps and events: what a container is doing. */
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "shim/control.h"
+#include "shim/roots.h"
 #include "shim/verbs/operand.h"
 
 int verb_state(const struct invocation *call, char **args, struct error *err)
@@ -27,11 +29,65 @@ static void print_table(const struct json *containers)
                text_escape(containers->arena, json_get_string(container, "bundle")));
 }
 
+/* Ids and names differ widely in length, so the columns fit what they hold. */
+static void print_table_of_all(const struct json *containers)
+{
+    static const char *const headings[] = { "ID", "NAME", "PID", "STATUS", "PROFILE", "ROOT" };
+    struct json *rows = json_new(containers->arena, JSON_ARRAY);
+    struct json *row = json_add_array(rows, NULL);
+    for (size_t i = 0; i < LENGTH(headings); i++)
+        json_add_string(row, NULL, headings[i]);
+    JSON_FOREACH(container, containers) {
+        const char *cells[LENGTH(headings)] = {
+            json_get_string(container, "id"),
+            json_get_string(container, "name") ?: "-",
+            json_get(container, "pid")->text,
+            json_get_string(container, "status"),
+            json_get_string(json_get(container, "annotations"), "runmoat.profile"),
+            json_get_string(container, "root"),
+        };
+        row = json_add_array(rows, NULL);
+        for (size_t i = 0; i < LENGTH(cells); i++)
+            json_add_string(row, NULL, text_escape(rows->arena, cells[i]));
+    }
+    int widths[LENGTH(headings)] = { 0 };
+    JSON_FOREACH(cells, rows) {
+        int *width = widths;
+        for (const struct json *cell = cells->first; cell->next; cell = cell->next, width++)
+            *width = LARGER(*width, (int)strlen(cell->text));
+    }
+    JSON_FOREACH(cells, rows) {
+        const int *width = widths;
+        JSON_FOREACH(cell, cells)
+            printf("%-*s%s", *width++, cell->text, cell->next ? "  " : "\n");
+    }
+}
+
+static int list_root(const char *root, struct json *containers, struct error *err)
+{
+    for (const char **id = state_list(containers->arena, root); *id; id++) {
+        STATE(state);
+        int r = state_open(containers->arena, root, *id, &state, err);
+        if (r == STATE_DAMAGED || r == -EINVAL)
+            program_warn("%s", err->text);
+        if (r == STATE_DAMAGED || r == -EINVAL || r == -ENOENT)
+            continue;
+        if (r < 0)
+            return r;
+        struct json *entry =
+            json_add_copy(containers, NULL, state_to_oci(&state, state_status(&state)));
+        json_add_string(entry, "name", state.name);
+        json_add_string(entry, "root", root);
+    }
+    return 0;
+}
+
 int verb_list(const struct invocation *call, char **args, struct error *err)
 {
     const char *format = "table";
-    bool quiet = false;
+    bool quiet = false, all = false;
     const struct option_spec flags[] = {
+        { "all", 'a', .flag = &all },
         { "format", 'f', .value = &format },
         { "quiet", 'q', .flag = &quiet },
         { 0 },
@@ -40,25 +96,23 @@ int verb_list(const struct invocation *call, char **args, struct error *err)
     int as_json = r < 0 ? r : parse_format_flag(format, err);
     if (as_json < 0)
         return as_json;
+    if (all && geteuid() != 0)
+        return fail(err, -EPERM, "only root can see the engines' containers");
 
     struct json *containers = json_new(call->arena, JSON_ARRAY);
-    for (const char **id = state_list(call->arena, call->root); *id; id++) {
-        STATE(state);
-        r = state_open(call->arena, call->root, *id, &state, err);
-        if (r == STATE_DAMAGED || r == -EINVAL)
-            program_warn("%s", err->text);
-        if (r == STATE_DAMAGED || r == -EINVAL || r == -ENOENT)
-            continue;
+    const char *own[] = { call->root, NULL };
+    for (const char **root = all ? roots_list(call->arena, call->root) : own; *root; root++) {
+        r = list_root(*root, containers, err);
         if (r < 0)
             return r;
-        json_add_copy(containers, NULL, state_to_oci(&state, state_status(&state)));
-        if (quiet)
-            puts(*id);
     }
-    if (!quiet && as_json)
+    if (quiet)
+        JSON_FOREACH(container, containers)
+            puts(json_get_string(container, "id"));
+    else if (as_json)
         return json_print(containers, err);
-    if (!quiet)
-        print_table(containers);
+    else
+        (all ? print_table_of_all : print_table)(containers);
     return 0;
 }
 

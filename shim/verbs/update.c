@@ -97,7 +97,7 @@ static int apply(const struct state *state, const struct json *resources, struct
     limits.output = ledger->output;
     r = rewrite_update(state->arena, resources, &profile, state->role, &limits, &plan, err);
     if (r < 0)
-        record_refusal(state->audit_log, state->id, state->profile_name, err);
+        record_refusal(state, err);
     /* A pod's limits bind its sandbox as a whole, and a member has none of its own. */
     if (r < 0 || state->role == ROLE_MEMBER)
         return r;

@@ -1,0 +1,87 @@
+#include "shim/roots.h"
+
+#include <glob.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+#define LINKS "/run/runmoat/roots"
+
+enum {
+    SHORT_ID_MIN = 12 /* as Docker and `runmoat audit` print them */
+};
+
+static const char *const usual_roots[] = { DEFAULT_STATE_ROOT, "/run/docker/runtime-runc/*",
+                                           "/run/containerd/runc/*" };
+
+/* So that a caller with a fresh root for each container does not fill the directory. */
+static void forget_missing(void)
+{
+    CLEANUP(globfree) glob_t links = { 0 };
+    glob(LINKS "/*", GLOB_NOSORT, NULL, &links);
+    for (size_t i = 0; i < links.gl_pathc; i++)
+        if (access(links.gl_pathv[i], F_OK) < 0 && errno == ENOENT)
+            unlink(links.gl_pathv[i]);
+}
+
+void roots_remember(const char *root)
+{
+    ARENA(arena);
+    const char *link = arena_printf(&arena, LINKS "/%016" PRIx64, text_hash(root));
+    if (text_is(root, DEFAULT_STATE_ROOT) || access(link, F_OK) == 0)
+        return;
+    if (file_make_directories(LINKS, 0755) == 0 && symlink(root, link) == 0)
+        forget_missing();
+}
+
+static void add_root(struct json *roots, const char *path)
+{
+    FREED char *real = realpath(path, NULL);
+    JSON_FOREACH(root, roots)
+        if (text_is(root->text, real))
+            return;
+    json_add_string(roots, NULL, real);
+}
+
+static void add_matches(struct json *roots, const char *pattern)
+{
+    CLEANUP(globfree) glob_t paths = { 0 };
+    glob(pattern, 0, NULL, &paths);
+    for (size_t i = 0; i < paths.gl_pathc; i++)
+        add_root(roots, paths.gl_pathv[i]);
+}
+
+const char **roots_list(struct arena *arena, const char *first)
+{
+    struct json *roots = json_new(arena, JSON_ARRAY);
+    add_root(roots, first);
+    for (size_t i = 0; i < LENGTH(usual_roots); i++)
+        add_matches(roots, usual_roots[i]);
+    add_matches(roots, LINKS "/*");
+    return json_as_strings(arena, roots);
+}
+
+int roots_open(struct arena *arena, const char *first, const char *id, struct state *ret,
+               struct error *err)
+{
+    const char *found_root = NULL, *found_id = NULL;
+    bool may_be_short = strlen(id) >= SHORT_ID_MIN;
+    for (const char **root = roots_list(arena, first); *root; root++) {
+        for (const char **other = state_list(arena, *root); *other; other++) {
+            if (!text_is(*other, id) && !(may_be_short && text_after(*other, id)))
+                continue;
+            if (found_id)
+                return fail(err, -ENOTUNIQ,
+                            "%s could be %s in %s, or %s in %s: give --root and the whole id", id,
+                            found_id, found_root, *other, *root);
+            found_root = *root;
+            found_id = *other;
+        }
+    }
+    if (!found_id)
+        return fail(err, -ENOENT, "container %s does not exist", id);
+    return state_open(arena, found_root, found_id, ret, err);
+}
