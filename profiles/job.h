@@ -18,7 +18,10 @@ struct job_policy {
     bool audit_content;
 
     uint64_t idle;     /* microseconds */
-    uint64_t sessions; /* for each user */
+    uint64_t sessions; /* for each user, awake */
+    uint64_t sleep;    /* 0 is never */
+    uint64_t expiry;   /* 0 is limits.time */
+    uint64_t sleep_quota;
 
     const char *const *workdirs; /* --workdir must be within one of these */
     bool ask;
