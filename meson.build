@@ -66,12 +66,12 @@ may_include = {
     'hooks': 'base profiles',
     'cli': 'base profiles',
     'channel': 'base',
-    'guest': 'base channel/channel.h channel/guest.h',
+    'guest': 'base channel/cell.h channel/channel.h channel/guest.h',
     'gateway': 'base profiles hooks/network',
     'mirror': 'base',
-    'shim': 'base profiles oci hooks cli mirror/mirror.h channel/control.h channel/guest.h',
+    'shim': 'base profiles oci hooks cli mirror/mirror.h channel/cell.h channel/control.h channel/guest.h',
     'jobs/protocol': 'base profiles oci cli',
-    'jobs/client': 'base profiles cli jobs/protocol shim/monitor/stream.h shim/state.h shim/verbs/verbs.h',
+    'jobs/client': 'base profiles cli channel/cell.h jobs/protocol shim/monitor/stream.h shim/state.h shim/verbs/verbs.h',
     'jobs/pool': 'base profiles cli jobs/protocol',
     'jobs/queue': 'base jobs/protocol',
     'jobs/keeper': 'base profiles oci hooks cli shim jobs/protocol',
@@ -99,6 +99,7 @@ subdir('oci')
 subdir('hooks')
 subdir('cli')
 subdir('channel')
+subdir('guest/interpreter')
 subdir('gateway')
 subdir('shim')
 subdir('jobs')
@@ -121,6 +122,7 @@ launcher_sources = channel_shared_sources + files(
     'base/span.c',
     'base/wipe.c',
     'guest/launcher/agent.c',
+    'guest/launcher/cells.c',
     'guest/launcher/check.c',
     'guest/launcher/init.c',
     'guest/launcher/main.c',
@@ -139,7 +141,7 @@ helpers = {
     'runmoat-gateway': {'sources': gateway_main, 'dependencies': gateway},
     'runmoat-gateway-brokers': {'sources': gateway_brokers_main, 'dependencies': [gateway, openssl]},
     'runmoat-keeper': {'sources': 'jobs/keeper/main.c', 'dependencies': job_keeper},
-    'runmoat-launcher': {'sources': launcher_sources} + in_any_image,
+    'runmoat-launcher': {'sources': [launcher_sources, interpreter_sources]} + in_any_image,
     'runmoat-mirror': {'sources': ['mirror/main.c', 'mirror/mirror.c'], 'dependencies': confine},
     'runmoat-pool': {'sources': job_pool_sources, 'dependencies': [job_protocol, libsystemd]},
     'runmoat-probe': {'sources': 'guest/probe/main.c'} + in_any_image,

@@ -50,7 +50,7 @@ struct channel {
     struct command *commands;
 };
 
-/* Takes the three descriptors, which must not block. */
+/* Takes the descriptors, which must not block. A stream that it lacks is -1. */
 struct command *channel_add(struct channel *channel, uint32_t number, const int fds[STREAM_COUNT]);
 /* Closes its streams, tells the other end so, and frees it. Not from within a callback. */
 void channel_remove(struct channel *channel, struct command *command);

@@ -6,7 +6,8 @@
  *
  *     to the channel    {"signal"}
  *                       {"hurry"}         give the status without waiting for the output's reader
- *     to the monitor    {"status"}        once
+ *     to the monitor    {"records"}       first, for a cell, with the pipe that they come from
+ *                       {"status"}        once
  *                       {"errno"}         in its place, if the agent could not start the command
  *                       {"unfinished"}    in its place, if the channel ends first
  *

@@ -10,7 +10,8 @@
  *     SIGNAL   its number                  ->
  *                                          <-    EXIT     its status, after all that it wrote
  *
- * Each of a command's three streams has a sender, and either side may be that:
+ * A command has three streams, and a cell a fourth (channel/cell.h). Each has a sender, and either
+ * side may be that:
  *
  *     DATA     bytes, within the credit    ->
  *                                          <-    CREDIT   how many more it may send
@@ -24,7 +25,8 @@
 enum {
     CHANNEL_VERSION = 1,
     FRAME_PAYLOAD_MAX = 2 * 1024 * 1024,
-    STREAM_COUNT = 3
+    STREAM_RECORDS = 3, /* after stdin, stdout and stderr */
+    STREAM_COUNT
 };
 
 enum frame_type {

@@ -1,9 +1,12 @@
 #include "channel/host.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/fd.h"
+#include "channel/cell.h"
 #include "channel/control.h"
 
 enum {
@@ -37,7 +40,8 @@ static void report(int socket, const char *key, uint32_t value, uint64_t lost)
     message_send(socket, message, NULL);
 }
 
-static int encode(const struct json *request, int process_file, struct buffer *out)
+static int encode(const struct json *request, int process_file, struct buffer *out,
+                  bool *ret_is_cell)
 {
     ARENA(arena);
     BUFFER(text);
@@ -51,32 +55,51 @@ static int encode(const struct json *request, int process_file, struct buffer *o
     const struct json *args = json_get(process, "args");
     if (!args || args->count <= LAUNCHER_WORDS)
         return -EINVAL;
+    const char *const *words = json_as_strings(&arena, args) + LAUNCHER_WORDS;
+    *ret_is_cell = command_is_cell(words);
     run_write(out, &(struct run){
                        json_get_bool(request, "job"),
                        (uint32_t)json_get_uint(request, "processes", 0),
-                       json_as_strings(&arena, args) + LAUNCHER_WORDS,
+                       words,
                        json_as_strings(&arena, json_get(process, "env")),
                    });
     return 0;
+}
+
+/* Sends the monitor one end of a pipe, for it to pass on unread, and returns the other. */
+static int open_records(int socket)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+        return negative_errno();
+    CLEANUP(fd_list_close) struct fd_list reader = { { ends[0] }, 1 };
+    CLOSED int writer = ends[1];
+    int r = message_send_bytes(socket, span_of_text("{\"records\": true}"), &reader);
+    return r < 0 ? r : fd_take(&writer);
 }
 
 void host_run(struct channel *channel, const struct json *request, struct fd_list *fds)
 {
     static uint32_t last_number;
     BUFFER(payload);
+    bool is_cell = false;
+    int records = -1;
     if (fds->count <= RUN_FD_SOCKET)
         return;
     int r = channel->outgoing.size > BACKLOG_MAX
                 ? -EBUSY
-                : encode(request, fds->fds[RUN_FD_PROCESS], &payload);
+                : encode(request, fds->fds[RUN_FD_PROCESS], &payload, &is_cell);
     for (size_t i = 0; r >= 0 && i <= RUN_FD_SOCKET; i++)
         r = fd_set_nonblocking(fds->fds[i]);
+    if (r >= 0 && is_cell)
+        r = records = open_records(fds->fds[RUN_FD_SOCKET]);
     if (r < 0) {
         report(fds->fds[RUN_FD_SOCKET], "errno", (uint32_t)-r, 0);
         return;
     }
 
-    const int streams[] = { fd_take(&fds->fds[0]), fd_take(&fds->fds[1]), fd_take(&fds->fds[2]) };
+    const int streams[] = { fd_take(&fds->fds[0]), fd_take(&fds->fds[1]), fd_take(&fds->fds[2]),
+                            records };
     struct command *command = channel_add(channel, ++last_number, streams);
     struct remote *remote = command->owner = must_calloc(1, sizeof(*remote));
     command->watched = fd_take(&fds->fds[RUN_FD_SOCKET]);

@@ -9,11 +9,12 @@
 
 int main(void)
 {
-    static const char *const syscalls[] = { "poll", "ppoll", "recvmsg", "sendmsg", "fcntl", NULL };
+    static const char *const syscalls[] = { "poll",  "ppoll", "recvmsg", "sendmsg",
+                                            "fcntl", "pipe2", NULL };
     struct channel channel = { &host_end, CHANNEL_FD_FROM_AGENT, CHANNEL_FD_TO_AGENT,
                                CHANNEL_FD_MONITOR };
     struct error ignored;
-    struct rlimit files; /* it holds five for each command */
+    struct rlimit files; /* it holds up to six for each command */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
     signal(SIGPIPE, SIG_IGN);

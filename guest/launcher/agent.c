@@ -14,7 +14,8 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "channel/channel.h"
+#include "channel/cell.h"
+#include "guest/launcher/agent.h"
 #include "guest/launcher/launcher.h"
 
 enum {
@@ -23,8 +24,8 @@ enum {
 };
 
 struct local {
-    pid_t pid; /* 0 once it has exited */
-    bool is_job;
+    pid_t pid; /* 0 for a CELL_COMMAND */
+    bool is_job, finished;
 };
 
 static void mark_special_files(int parent, const char *name, int depth, int *budget)
@@ -50,48 +51,59 @@ static void mark_special_results(void)
     mark_special_files(AT_FDCWD, "/workspace/out", 1, &budget);
 }
 
-static _Noreturn void become(const struct run *run, const int streams[STREAM_COUNT])
+static _Noreturn void become(const struct run *run, const int *fds, int fd_count, int blocked)
 {
-    sigset_t none;
-    sigemptyset(&none);
+    sigset_t mask;
+    sigemptyset(&mask);
+    if (blocked)
+        sigaddset(&mask, blocked);
     /* A session of its own, by which end_session tells it from the other commands. */
-    if (setsid() < 0 || dup2(streams[0], 0) < 0 || dup2(streams[1], 1) < 0 ||
-        dup2(streams[2], 2) < 0 ||
+    if (setsid() < 0 ||
         setrlimit(RLIMIT_NPROC, &(struct rlimit){ run->processes, run->processes }) < 0)
         _exit(LAUNCHER_FAILED);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    /* The agent holds 0 to 3 for good. So none is overwritten before it has been copied. */
+    for (int i = 0; i < fd_count; i++)
+        if ((fds[i] == i ? fcntl(i, F_SETFD, 0) : dup2(fds[i], i)) < 0)
+            _exit(LAUNCHER_FAILED);
+    sigprocmask(SIG_SETMASK, &mask, NULL);
     execute((char **)run->args);
 }
 
-static pid_t spawn(const struct run *run, const int streams[STREAM_COUNT])
+pid_t agent_spawn(const struct run *run, const int *fds, int fd_count, int blocked)
 {
     environ = (char **)run->env; /* execvp takes PATH from here */
     /* A new address space costs gVisor a host process, and fork would make one only to drop it. */
     pid_t pid = vfork(); // NOLINT(*vfork)
     if (pid == 0)
-        become(run, streams); // NOLINT(*Vfork)
+        become(run, fds, fd_count, blocked); // NOLINT(*Vfork)
     environ = NULL;
     return pid < 0 ? negative_errno() : pid;
 }
 
-static void start(struct channel *channel, uint32_t number, const struct run *run)
+static int start(struct channel *channel, const struct frame *frame, const struct run *run)
 {
-    int ours[STREAM_COUNT] = { -1, -1, -1 }, theirs[STREAM_COUNT] = { -1, -1, -1 }, r = 0;
-    for (size_t i = 0; r >= 0 && i < STREAM_COUNT; i++) {
+    int ours[STREAM_COUNT] = { -1, -1, -1, -1 }, theirs[STREAM_COUNT] = { -1, -1, -1, -1 }, r = 0;
+    bool for_cells = strcmp(run->args[0], CELL_COMMAND) == 0;
+    for (size_t i = 0; r >= 0 && i < (for_cells ? STREAM_COUNT : STREAM_RECORDS); i++) {
         int ends[2] = { -1, -1 };
         r = pipe2(ends, O_CLOEXEC) < 0 ? negative_errno() : fd_set_nonblocking(ends[i == 0]);
         ours[i] = ends[i == 0];
         theirs[i] = ends[i > 0];
     }
-    pid_t pid = r < 0 ? r : spawn(run, theirs);
+    struct command *command = channel_add(channel, frame->command, ours);
+    struct local *local = command->owner = must_calloc(1, sizeof(*local));
+    local->is_job = run->is_job;
+    if (r >= 0 && for_cells)
+        return cells_add(command, frame->payload, theirs) ? 0 : -EPROTO;
+
+    pid_t pid = r < 0 ? r : agent_spawn(run, theirs, STREAM_RECORDS, 0);
     for (size_t i = 0; i < STREAM_COUNT; i++)
         fd_close(&theirs[i]);
-
-    struct local *local = must_calloc(1, sizeof(*local));
-    *local = (struct local){ LARGER(pid, 0), run->is_job };
-    channel_add(channel, number, ours)->owner = local;
-    channel_send(channel, &(struct frame){ pid < 0 ? FRAME_FAILED : FRAME_STARTED, 0, number,
-                                           .number = (uint32_t)abs(pid) });
+    local->pid = LARGER(pid, 0);
+    local->finished = pid < 0;
+    channel_send(channel, &(struct frame){ pid < 0 ? FRAME_FAILED : FRAME_STARTED, 0,
+                                           frame->command, .number = (uint32_t)abs(pid) });
+    return 0;
 }
 
 static int on_frame(struct channel *channel, struct command *command, const struct frame *frame)
@@ -100,37 +112,50 @@ static int on_frame(struct channel *channel, struct command *command, const stru
         const struct local *local = command ? command->owner : NULL;
         if (local && local->pid > 0)
             kill(local->pid, (int)frame->number);
+        else if (local)
+            cells_signal(channel, command, (int)frame->number);
         return 0;
     }
     struct run run;
     if (frame->type != FRAME_RUN || !run_read(frame->payload, &run))
         return -EPROTO;
-    start(channel, frame->command, &run);
+    int r = start(channel, frame, &run);
     free((void *)run.args);
-    return 0;
+    return r;
+}
+
+void agent_finish(struct channel *channel, struct command *command, int status)
+{
+    struct local *local = command->owner;
+    local->pid = 0;
+    local->finished = true;
+    if (local->is_job)
+        mark_special_results();
+    channel_overdraw(channel, command);
+    channel_send(channel,
+                 &(struct frame){ FRAME_EXIT, 0, command->number, .number = (uint32_t)status });
 }
 
 static void note_exit(struct channel *channel, pid_t pid, int status)
 {
-    for (struct command *command = channel->commands; command; command = command->next) {
-        struct local *local = command->owner;
-        if (local->pid != pid)
-            continue;
-        local->pid = 0;
-        if (local->is_job)
-            mark_special_results();
-        channel_overdraw(channel, command);
-        channel_send(channel, &(struct frame){ FRAME_EXIT, 0, command->number,
-                                               .number = (uint32_t)shell_status(status) });
-    }
+    for (struct command *command = channel->commands; command; command = command->next)
+        if (((struct local *)command->owner)->pid == pid)
+            agent_finish(channel, command, shell_status(status));
+    cells_note_exit(channel, pid, status);
 }
 
-static int on_children(struct channel *channel, UNUSED struct command *command)
+static int on_watched(struct channel *channel, struct command *command)
 {
     struct signalfd_siginfo info;
     int status;
+    if (command) {
+        cells_hear(channel, command);
+        return 0;
+    }
     if (read(channel->watched, &info, sizeof(info)) < 0)
         return 0;
+    if (info.ssi_signo == SIGALRM)
+        cells_tick();
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
         note_exit(channel, pid, status);
     return 0;
@@ -141,7 +166,7 @@ static void forget_finished(struct channel *channel)
 {
     for (struct command *command = channel->commands, *next; command; command = next) {
         next = command->next;
-        if (((struct local *)command->owner)->pid == 0 && command->flows[1].fd < 0 &&
+        if (((struct local *)command->owner)->finished && command->flows[1].fd < 0 &&
             command->flows[2].fd < 0)
             channel_remove(channel, command);
     }
@@ -152,7 +177,7 @@ static void forget_finished(struct channel *channel)
 static void rehearse(const char *launcher)
 {
     const char *const args[] = { launcher, "--rehearse", NULL };
-    pid_t pid = spawn(&(struct run){ false, 1, args, args + 2 }, (int[]){ 2, 2, 2 });
+    pid_t pid = agent_spawn(&(struct run){ false, 1, args, args + 2 }, (int[]){ 2, 2, 2 }, 3, 0);
     if (pid > 0)
         waitpid(pid, NULL, 0);
     mark_special_results();
@@ -160,15 +185,16 @@ static void rehearse(const char *launcher)
 
 int run_agent(const char *launcher, bool warm)
 {
-    static const struct channel_end end = { true, on_frame, on_children };
-    sigset_t all, children;
+    static const struct channel_end end = { true, on_frame, on_watched };
+    sigset_t all, watched;
     sigfillset(&all);
-    sigemptyset(&children);
-    sigaddset(&children, SIGCHLD);
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGCHLD);
+    sigaddset(&watched, SIGALRM);
     /* Not every gVisor keeps signals from a first process, as Linux does. */
     sigprocmask(SIG_BLOCK, &all, NULL);
     struct channel channel = { &end, STDIN_FILENO, STDOUT_FILENO,
-                               signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK) };
+                               signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK) };
     if (channel.watched < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
         fd_set_nonblocking(channel.in) < 0 || fd_set_nonblocking(channel.out) < 0)
         return LAUNCHER_FAILED;
@@ -176,7 +202,9 @@ int run_agent(const char *launcher, bool warm)
     if (warm)
         rehearse(launcher);
     channel_send(&channel, &(struct frame){ FRAME_HELLO, .number = CHANNEL_VERSION });
-    while (channel_step(&channel) >= 0)
+    while (channel_step(&channel) >= 0) {
+        cells_advance(&channel);
         forget_finished(&channel);
+    }
     return LAUNCHER_FAILED;
 }

@@ -8,7 +8,8 @@
 enum {
     BELL = 7,
     ESCAPE = 0x1b,
-    UTF8_TRAIL_MAX = 3
+    UTF8_TRAIL_MAX = 3,
+    HELD_MAX = 4096
 };
 
 static size_t tail_limit(const struct capture *capture)
@@ -102,6 +103,34 @@ void capture_text(const struct capture *capture, struct buffer *out)
     buffer_append_text(&all, cut ? STREAM_GAP : "");
     buffer_append(&all, tail.data, tail.size);
     append_clean(out, span_of(buffer_text(&all), all.size));
+}
+
+/* How much of it is cleaned alike whatever follows. */
+static size_t settled_size(struct span text)
+{
+    struct span rest = text;
+    size_t settled = 0;
+    for (uint32_t c; rest.size > 0;) {
+        bool whole = utf8_take(&rest, &c);
+        if (!whole && ((rest.size <= UTF8_TRAIL_MAX && rest.data[0] >= 0xc0 &&
+                        !memchr(rest.data, '\n', rest.size)) ||
+                       !span_skip(&rest, 1)))
+            break;
+        if (whole && c == ESCAPE)
+            skip_escape(&rest);
+        if (!whole || (c != '\r' && (c != ESCAPE || rest.size > 0)))
+            settled = text.size - rest.size;
+    }
+    return text.size - settled > HELD_MAX ? text.size : settled;
+}
+
+void capture_clean_piece(struct buffer *held, struct span bytes, struct buffer *out)
+{
+    buffer_append(held, bytes.data, bytes.size);
+    struct span text = span_of(buffer_text(held), held->size);
+    text.size = bytes.size > 0 ? settled_size(text) : text.size;
+    append_clean(out, text);
+    buffer_consume(held, text.size);
 }
 
 void capture_free(struct capture *capture)

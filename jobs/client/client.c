@@ -25,6 +25,9 @@ struct client client_new(const struct invocation *call, enum order_kind kind)
         .terminal = -1,
         .files = json_new(call->arena, JSON_ARRAY),
         .skipped = json_new(call->arena, JSON_ARRAY),
+        .records = records_new(call->arena, 0),
+        .results = json_new(call->arena, JSON_ARRAY),
+        .own_notices = json_new(call->arena, JSON_ARRAY),
     };
 }
 
@@ -36,6 +39,9 @@ void client_close(struct client *client)
     fd_close(&client->terminal);
     capture_free(&client->captures[0]);
     capture_free(&client->captures[1]);
+    buffer_free(&client->held[0]);
+    buffer_free(&client->held[1]);
+    records_free(&client->records);
 }
 
 static int exit_code(const struct client *client)
@@ -73,10 +79,10 @@ static void print_notices(const struct client *client)
 }
 
 /* `failure` is runmoat's own, or NULL. Every result has every key, but for "error". */
-static int print_result(const struct client *client, const char *failure, struct error *err)
+static int print_result(struct client *client, const char *failure, struct error *err)
 {
     const struct json *ending = client->ending;
-    struct json *result = json_new(client->arena, JSON_OBJECT);
+    struct json *result = client_new_event(client->arena, client->events ? "result" : NULL);
     json_add_uint(result, "version", RESULT_VERSION);
     json_add_string(result, "id", json_get_string(client->accepted, "id") ?: "");
     json_add_string(result, "reason",
@@ -87,7 +93,14 @@ static int print_result(const struct client *client, const char *failure, struct
     add_text(result, "stderr", &client->captures[1], client->notices);
     json_add_bool(result, "truncated",
                   json_get_bool(ending, "cut") || capture_is_cut(&client->captures[0]) ||
-                      capture_is_cut(&client->captures[1]));
+                      capture_is_cut(&client->captures[1]) || client->records.cut ||
+                      client->records.dropped > 0);
+    json_add_copy(result, "results", client->results);
+    if (!json_add_copy(result, "exception", client->records.exception))
+        json_add(result, "exception", JSON_NULL);
+    json_add_bool(result, "restarted",
+                  client->restarted || json_get_bool(client->accepted, "restarted") ||
+                      json_get_bool(ending, "restarted"));
     json_add_copy(result, "files", client->files);
     json_add_copy(result, "skipped", client->skipped);
     json_add_uint(result, "skipped_unlisted", client->unlisted);
@@ -97,7 +110,12 @@ static int print_result(const struct client *client, const char *failure, struct
         json_add_object(result, "usage");
     json_add_bool(result, "pooled", json_get_bool(client->accepted, "pooled"));
     json_add_bool(result, "untrusted", true);
-    return json_print(result, err);
+    if (!client->events)
+        return json_print(result, err);
+    client_print_event(client, result);
+    return client->output_error < 0
+               ? fail_code(err, client->output_error, "cannot write the result")
+               : 0;
 }
 
 static void print_skipped(const struct client *client)
@@ -127,6 +145,10 @@ int client_run(struct client *client, int result, struct error *err)
         r = client_attend(client, err);
     if (r >= 0)
         r = client_download(client, err);
+    client_finish_cell(client);
+    client->notices = client->notices ?: json_new(client->arena, JSON_ARRAY);
+    JSON_FOREACH(notice, client->own_notices)
+        json_add_copy(client->notices, NULL, notice);
 
     struct error later;
     int printed = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/invocation.h"
-#include "jobs/client/capture.h"
+#include "jobs/client/records.h"
 #include "jobs/protocol/order.h"
 #include "jobs/protocol/sockets.h"
 #include "jobs/protocol/wire.h"
@@ -14,7 +14,10 @@ struct client {
     const char *session; /* the one that the order is for, or NULL */
     const char *const *inputs;
     const char *out_path, *workdir_path;
-    bool json;
+    bool json, events; /* the second implies the first */
+    bool python;
+    bool no_stdin; /* the command needs none, so the caller keeps its own */
+    const char *context, *cell_directory;
 
     int socket, out, workdir, terminal;
     struct capture captures[2];
@@ -23,6 +26,14 @@ struct client {
     struct json *notices;           /* from its last, or NULL */
     struct json *files, *skipped;
     uint64_t unlisted;
+
+    struct buffer held[2];    /* see capture_clean_piece */
+    const char *const *types; /* job.types */
+    struct records records;
+    const struct json *last_shown; /* of its displays */
+    uint64_t displays_shown;
+    struct json *results, *own_notices;
+    bool restarted;
 };
 
 /* The flags that a verb takes. */
@@ -33,6 +44,10 @@ enum {
     FLAGS_OUT = 8,
     FLAGS_ASK = 16,
     FLAGS_IDLE = 32,
+    FLAGS_EVENTS = 1 << 12,
+    FLAGS_PYTHON = 1 << 13,
+    FLAGS_CONTEXT = 1 << 14,
+    FLAGS_CELL_CWD = 1 << 15,
 };
 
 struct client client_new(const struct invocation *call, enum order_kind kind);
@@ -56,6 +71,17 @@ MUST_CHECK int client_ask_pool(struct arena *arena, const char *name, struct jso
 MUST_CHECK int client_upload(struct client *client, struct error *err);
 MUST_CHECK int client_attend(struct client *client, struct error *err);
 MUST_CHECK int client_download(struct client *client, struct error *err);
+
+/* streams.c: to our own stdout or stderr. A failure is kept in `output_error`. */
+void client_write(struct client *client, int fd, struct span bytes);
+/* A line of --events. */
+struct json *client_new_event(struct arena *arena, const char *name);
+void client_print_event(struct client *client, const struct json *event);
+
+/* displays.c: adds to `results`, and prints, what is ready. All is, once the files have come. */
+void client_show_displays(struct client *client, bool ended);
+/* The rest of them, and what there is to say of the cell. */
+void client_finish_cell(struct client *client);
 
 /* Takes every step, unless `result` is a failure already, and reports. Returns as a verb does. */
 int client_run(struct client *client, int result, struct error *err);

@@ -38,6 +38,10 @@ static int read_words(struct client *client, unsigned flags, bool in_session, ch
         { FLAGS_OUT, { "out", .value = &client->out_path } },
         { FLAGS_ASK, { "ask", .flag = &client->order.ask } },
         { FLAGS_IDLE, { "idle", .value = &words->idle } },
+        { FLAGS_EVENTS, { "events", .flag = &client->events } },
+        { FLAGS_PYTHON, { "python", .flag = &client->python } },
+        { FLAGS_CONTEXT, { "context", .value = &client->context } },
+        { FLAGS_CELL_CWD, { "cwd", .value = &client->cell_directory } },
     };
     struct option_spec table[LENGTH(all) + 2] = { { "json", .flag = &client->json } };
     for (size_t i = 0, count = 1; i < LENGTH(all); i++)
@@ -129,6 +133,7 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
                            .env = json_new(arena, JSON_ARRAY),
                            .secrets = json_new(arena, JSON_ARRAY) };
     int r = read_words(client, flags, in_session, args, &words, err);
+    client->json |= client->events;
     if (r < 0)
         return r;
     JSON_FOREACH(item, words.env)

@@ -1,14 +1,58 @@
 /* Moves a command's streams until it has ended, and puts the keeper's questions to the person. */
 #include <poll.h>
 #include <signal.h>
+#include <sys/signalfd.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "channel/cell.h"
 #include "jobs/client/client.h"
 
+enum {
+    RECORDS = 3, /* after the standard streams */
+    PIPE_COUNT
+};
+
 static char chunk[256 * 1024];
+
+void client_write(struct client *client, int fd, struct span bytes)
+{
+    while (bytes.size > 0 && client->output_error == 0) {
+        ssize_t n = write(fd, bytes.data, bytes.size);
+        int code = negative_errno();
+        if (n < 0 ? (code != -EAGAIN && code != -EINTR) || fd_wait(fd, POLLOUT, -1) < 0
+                  : !span_skip(&bytes, (size_t)n))
+            client->output_error = code;
+    }
+}
+
+struct json *client_new_event(struct arena *arena, const char *name)
+{
+    struct json *event = json_new(arena, JSON_OBJECT);
+    json_add_string(event, "event", name);
+    return event;
+}
+
+void client_print_event(struct client *client, const struct json *event)
+{
+    BUFFER(line);
+    json_write(&line, event);
+    client_write(client, STDOUT_FILENO, span_of(line.data, line.size));
+}
+
+/* No bytes mean that the stream has ended. */
+static void print_text_event(struct client *client, int number, struct span bytes)
+{
+    ARENA(arena);
+    BUFFER(text);
+    capture_clean_piece(&client->held[number - 1], bytes, &text);
+    struct json *event = client_new_event(&arena, number == STDOUT_FILENO ? "stdout" : "stderr");
+    json_add_string(event, "text", buffer_text(&text));
+    if (text.size > 0)
+        client_print_event(client, event);
+}
 
 /* Returns whether there may be more to read at once. */
 static bool move_output(struct client *client, int *pipe, int number)
@@ -16,20 +60,20 @@ static bool move_output(struct client *client, int *pipe, int number)
     ssize_t n = read(*pipe, chunk, sizeof(chunk));
     if (n < 0)
         return errno == EINTR;
-    if (client->json)
-        capture_add(&client->captures[number - 1], span_of(chunk, (size_t)n));
-    for (ssize_t done = 0, written; !client->json && done < n; done += LARGER(written, 0)) {
-        written = write(number, chunk + done, (size_t)(n - done));
-        int written_errno = errno;
-        if (written < 0 &&
-            ((errno != EAGAIN && errno != EINTR) || fd_wait(number, POLLOUT, -1) < 0)) {
-            client->output_error = -written_errno;
-            n = 0;
-        }
-    }
-    if (n == 0)
+    struct span bytes = span_of(chunk, (size_t)n);
+    if (number == RECORDS)
+        records_add(&client->records, bytes);
+    else if (client->json)
+        capture_add(&client->captures[number - 1], bytes);
+    else
+        client_write(client, number, bytes);
+    if (client->events && number == RECORDS)
+        client_show_displays(client, false);
+    else if (client->events)
+        print_text_event(client, number, bytes);
+    if (n == 0 || client->output_error < 0)
         fd_close(pipe);
-    return n > 0;
+    return *pipe >= 0;
 }
 
 static void move_input(int *pipe, struct buffer *pending)
@@ -68,20 +112,50 @@ static void ask(const struct client *client, const char *destination)
     message_send(client->socket, answer, NULL);
 }
 
-static int hear_keeper(struct client *client, struct error *err)
+/* Ctrl-C is for the cell, whose result still comes. Returns a descriptor to wait for, or -1. */
+static int catch_interrupt(const struct client *client)
 {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGINT);
+    int fd = command_is_cell(client->order.command) ? signalfd(-1, &set, SFD_CLOEXEC) : -1;
+    if (fd >= 0)
+        sigprocmask(SIG_BLOCK, &set, NULL);
+    return fd;
+}
+
+/* A second one ends this process, as it would any other. */
+static void pass_on_interrupt(const struct client *client, int *interrupts)
+{
+    struct signalfd_siginfo info;
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGINT);
+    if (read(*interrupts, &info, sizeof(info)) < 0)
+        return;
+    message_send_bytes(client->socket, span_of_text("{\"interrupt\": true}"), NULL);
+    fd_close(interrupts);
+    sigprocmask(SIG_UNBLOCK, &set, NULL);
+}
+
+static int hear_keeper(struct client *client, int *records, struct error *err)
+{
+    CLEANUP(fd_list_close) struct fd_list fds = { 0 };
     struct json *message;
-    int r = wire_receive(client->arena, client->socket, &message, NULL, err);
+    int r = wire_receive(client->arena, client->socket, &message, &fds, err);
     if (r >= 0 && json_get_string(message, "ask"))
         ask(client, json_get_string(message, "ask"));
+    else if (r >= 0 && json_get(message, "records"))
+        *records = *records < 0 && fds.count > 0 ? fd_take(&fds.fds[0]) : *records;
     else if (r >= 0)
         client->ending = message;
     return r;
 }
 
-static int move_all(struct client *client, int pipes[3], struct error *err)
+static int move_all(struct client *client, int pipes[PIPE_COUNT], struct error *err)
 {
     BUFFER(pending);
+    CLOSED int interrupts = catch_interrupt(client);
     int r = 0;
     while (r >= 0 && !client->ending && client->output_error == 0) {
         struct pollfd waits[] = {
@@ -89,24 +163,28 @@ static int move_all(struct client *client, int pipes[3], struct error *err)
               pending.size > 0 ? POLLOUT : POLLIN },
             { pipes[1], POLLIN },
             { pipes[2], POLLIN },
+            { pipes[RECORDS], POLLIN },
             { client->socket, POLLIN },
+            { interrupts, POLLIN },
         };
         if (TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1)) < 0)
             return fail_errno(err, "cannot wait for the job");
         if (waits[0].revents)
             move_input(&pipes[0], &pending);
-        for (int number = 1; number <= 2; number++)
+        for (int number = 1; number < PIPE_COUNT; number++)
             if (waits[number].revents)
                 move_output(client, &pipes[number], number);
-        if (waits[3].revents)
-            r = hear_keeper(client, err);
+        if (waits[PIPE_COUNT].revents)
+            r = hear_keeper(client, &pipes[RECORDS], err);
+        else if (waits[PIPE_COUNT + 1].revents)
+            pass_on_interrupt(client, &interrupts);
     }
     /* The monitor would discard the rest, and `job yes | head` would run to its time limit. */
     if (r >= 0 && client->output_error < 0)
         return fail_code(err, client->output_error,
                          "ended the command, whose output cannot be written");
     /* All output was written before the ending was sent. */
-    for (int number = 1; number <= 2; number++)
+    for (int number = 1; number < PIPE_COUNT; number++)
         while (pipes[number] >= 0 && move_output(client, &pipes[number], number))
             continue;
     return r;
@@ -123,7 +201,21 @@ int client_attend(struct client *client, struct error *err)
         if (i >= pipes.count || fd_set_nonblocking(pipes.fds[i]) < 0)
             return fail(err, -EPROTO, "the sandbox's streams did not arrive");
     client->captures[0].limit = client->captures[1].limit = json_get_uint(message, "text", 0);
+    client->records.text_limit = client->captures[0].limit;
+    client->types = json_as_strings(client->arena, json_get(message, "types"));
+    if (text_is(client->order.command[0], CELL_COMMAND) && !json_get(message, "types"))
+        return fail(err, -EPROTO,
+                    "an older release of runmoat started this session, and it has no interpreter");
+    pipes.fds[RECORDS] = -1;
+    pipes.count = PIPE_COUNT;
+    if (client->no_stdin)
+        fd_close(&pipes.fds[0]);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGTTIN, SIG_IGN); /* in the background, a terminal is an empty stdin */
+    if (client->events) {
+        struct json *event = client_new_event(client->arena, "start");
+        json_add_copy(event, "id", json_get(client->accepted, "id"));
+        client_print_event(client, event);
+    }
     return move_all(client, pipes.fds, err);
 }

@@ -3,25 +3,57 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "base/text.h"
+#include "channel/cell.h"
 #include "jobs/client/client.h"
 #include "shim/verbs/verbs.h"
-
-int verb_job(const struct invocation *call, char **args, struct error *err)
-{
-    CLIENT(client, call, ORDER_JOB);
-    int r = client_parse(&client, FLAGS_SANDBOX | FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_ASK,
-                         false, &args, err);
-    if (r >= 0 && !args[0])
-        r = fail(err, USAGE_ERROR, "the command is missing");
-    client.order.command = (const char *const *)args;
-    return client_run(&client, r, err);
-}
 
 static int refuse_operands(int result, char **args, struct error *err)
 {
     return result >= 0 && args[0] ? fail(err, USAGE_ERROR, "unexpected argument \"%s\"", args[0])
                                   : result;
+}
+
+/* See channel/cell.h. `directory` is only for "run", and "list" has no context. */
+static int order_for_cells(struct client *client, const char *action, const char *directory,
+                           struct error *err)
+{
+    const char *context = client->context ?: CELL_DEFAULT_CONTEXT;
+    if (!cell_context_is_valid(context))
+        return fail(err, USAGE_ERROR,
+                    "a context's name is up to %d letters, digits, dots, dashes and underscores, "
+                    "and starts with no dot or dash",
+                    CELL_NAME_MAX);
+    const char *words[] = { CELL_COMMAND, action, text_is(action, "list") ? NULL : context,
+                            directory, NULL };
+    client->order.command =
+        memcpy(arena_array(client->arena, LENGTH(words), sizeof(*words)), words, sizeof(words));
+    return 0;
+}
+
+static int order_cell(struct client *client, struct error *err)
+{
+    const char *directory = client->cell_directory;
+    return order_for_cells(client, "run",
+                           directory ? path_from(client->arena, WORKSPACE, directory) : "", err);
+}
+
+int verb_job(const struct invocation *call, char **args, struct error *err)
+{
+    CLIENT(client, call, ORDER_JOB);
+    int r = client_parse(&client,
+                         FLAGS_SANDBOX | FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_ASK |
+                             FLAGS_EVENTS | FLAGS_PYTHON,
+                         false, &args, err);
+    if (r >= 0 && client.python == (args[0] != NULL))
+        r = fail(err, USAGE_ERROR,
+                 args[0] ? "--python takes its code on stdin, and no command"
+                         : "the command is missing");
+    client.order.command = (const char *const *)args;
+    if (r >= 0 && client.python)
+        r = order_cell(&client, err);
+    return client_run(&client, r, err);
 }
 
 static int start(struct client *client, char **args, struct error *err)
@@ -37,10 +69,48 @@ static int start(struct client *client, char **args, struct error *err)
 
 static int exec(struct client *client, char **args, struct error *err)
 {
-    int r = client_parse(client, FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT, true, &args, err);
+    int r =
+        client_parse(client, FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS, true, &args, err);
     if (r >= 0 && !args[0])
         r = fail(err, USAGE_ERROR, "the command is missing");
     client->order.command = (const char *const *)args;
+    return client_run(client, r, err);
+}
+
+static int run(struct client *client, char **args, struct error *err)
+{
+    int r = client_parse(client,
+                         FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS | FLAGS_CONTEXT |
+                             FLAGS_CELL_CWD,
+                         true, &args, err);
+    if (r >= 0 && args[0])
+        r = fail(err, USAGE_ERROR, "run takes its code on stdin, and no argument");
+    return client_run(client, r < 0 ? r : order_cell(client, err), err);
+}
+
+static int interrupt(struct client *client, char **args, struct error *err)
+{
+    int r = client_parse(client, FLAGS_CONTEXT, true, &args, err);
+    r = refuse_operands(r, args, err);
+    client->no_stdin = true;
+    return client_run(client, r < 0 ? r : order_for_cells(client, "interrupt", NULL, err), err);
+}
+
+static int context(struct client *client, char **args, struct error *err)
+{
+    const struct option_spec flags[] = { { "json", .flag = &client->json }, { 0 } };
+    int r = client_parse(client, 0, true, &args, err);
+    if (r >= 0)
+        r = options_parse_all(flags, args, 1, 2, err);
+    if (r >= 0 && !text_in(args[0], (const char *[]){ "restart", "drop", "list", NULL }))
+        r = fail(err, USAGE_ERROR, "name one of restart, drop and list");
+    if (r >= 0 && text_is(args[0], "list"))
+        r = refuse_operands(r, args + 1, err);
+    if (r >= 0) {
+        client->context = args[1];
+        client->no_stdin = true;
+        r = order_for_cells(client, args[0], NULL, err);
+    }
     return client_run(client, r, err);
 }
 
@@ -99,9 +169,11 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         enum order_kind kind;
         int (*run)(struct client *client, char **args, struct error *err);
     } actions[] = {
-        { "start", ORDER_SESSION, start }, { "exec", ORDER_CALL, exec },
-        { "put", ORDER_CALL, put },        { "get", ORDER_CALL, get },
-        { "list", ORDER_STATUS, list },    { "stop", ORDER_STOP, stop },
+        { "start", ORDER_SESSION, start },  { "exec", ORDER_CALL, exec },
+        { "put", ORDER_CALL, put },         { "get", ORDER_CALL, get },
+        { "list", ORDER_STATUS, list },     { "stop", ORDER_STOP, stop },
+        { "run", ORDER_CALL, run },         { "interrupt", ORDER_CALL, interrupt },
+        { "context", ORDER_CALL, context },
     };
     for (size_t i = 0; i < LENGTH(actions); i++) {
         if (!text_is(args[0], actions[i].name))
@@ -109,7 +181,8 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         CLIENT(client, call, actions[i].kind);
         return actions[i].run(&client, args + 1, err);
     }
-    return fail(err, USAGE_ERROR, "name one of start, exec, put, get, list and stop");
+    return fail(err, USAGE_ERROR,
+                "name one of start, run, interrupt, context, exec, put, get, list and stop");
 }
 
 static int print_pools(const struct invocation *call, struct error *err)

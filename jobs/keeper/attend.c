@@ -1,6 +1,7 @@
 #include "jobs/keeper/attend.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -53,6 +54,10 @@ static int on_client(UNUSED sd_event_source *source, int fd, UNUSED uint32_t eve
     int r = wire_receive(&arena, fd, &message, NULL, attendant->err);
     if (r < 0)
         return sd_event_exit(attendant->event, r);
+    if (json_get_bool(message, "interrupt")) {
+        kill(attendant->given->monitor, SIGINT); /* our child, which passes it on */
+        return 0;
+    }
     json_add_bool(request, "allow", json_get_bool(message, "allow"));
     /* If it has ended meanwhile, its link will say so. */
     struct error ignored;
@@ -65,13 +70,16 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     ARENA(arena);
     struct attendant *attendant = context;
     struct json *message;
-    if (message_receive(&arena, fd, &message, NULL) < 0)
+    CLEANUP(fd_list_close) struct fd_list fds = { 0 };
+    if (message_receive(&arena, fd, &message, &fds) < 0)
         return sd_event_exit(attendant->event,
                              fail(attendant->err, -ESRCH, "the sandbox's monitor was killed"));
     if (json_get_string(message, "denied"))
         note_denied(attendant->denied, json_get_string(message, "denied"));
     if (json_get_string(message, "ask"))
         message_send(attendant->given->client, message, NULL);
+    if (json_get(message, "records"))
+        message_send(attendant->given->client, message, &fds);
     if (!json_get(message, "reason"))
         return 0;
     attendant->ending = json_add_copy(json_new(attendant->arena, JSON_ARRAY), NULL, message);
@@ -116,6 +124,7 @@ static int hand_over_streams(struct attendant *attendant, struct error *err)
     struct fd_list fds = { { ends[1], fd_take(&given->pipes[1]), fd_take(&given->pipes[2]) }, 3 };
     struct json *message = json_new(attendant->arena, JSON_OBJECT);
     json_add_uint(message, "text", given->text_limit);
+    json_add_strings(message, "types", given->sandbox->profile.job.types);
     int r = stream_start(&attendant->input, attendant->event, reader, input, err);
     return r < 0 ? r : wire_send(given->client, message, &fds, err);
 }

@@ -7,7 +7,8 @@
 struct attendance {
     const struct job_sandbox *sandbox;
     int client;
-    int link;   /* to the command's monitor: see shim/monitor/handshake.h */
+    int link; /* to the command's monitor: see shim/monitor/handshake.h */
+    pid_t monitor;
     int *pipes; /* our ends of its three streams, which this closes */
     uint64_t text_limit;
     uint64_t cpu_before;

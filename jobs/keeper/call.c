@@ -60,6 +60,7 @@ int call_run_job(const struct call *call, const struct job_plan *plan, struct er
         .sandbox = sandbox,
         .client = call->caller->socket,
         .link = sandbox->monitor.link,
+        .monitor = sandbox->monitor.pid,
         .pipes = sandbox->pipes,
         .text_limit = job_sandbox_text_limit(sandbox, plan->recorded.limits.output),
         .cpu_before = cgroup_read_cpu(&sandbox->state.cgroup),
@@ -105,6 +106,7 @@ int call_run_exec(const struct call *call, struct error *err)
     if (r < 0)
         return r;
     attendance.link = child.link;
+    attendance.monitor = child.pid;
     r = attend(&attendance, err);
     fd_list_close(&ours);
     fd_close(&child.link);

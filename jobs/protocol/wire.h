@@ -10,7 +10,9 @@
  *     {"path", "size"}, its bytes  ->    (for each input)
  *     {"go"}                       ->
  *   if there is a command:
- *                                  <-    {"text"} with stdin, stdout and stderr
+ *                                  <-    {"text", "types"} with stdin, stdout and stderr
+ *                                  <-    {"records"} with a cell's fourth stream (channel/cell.h)
+ *     {"interrupt"}, on Ctrl-C     ->
  *                                  <-    {"ask"}, any number of times
  *     {"allow"}, for each          ->
  *                                  <-    {"reason", "exit_code", ...}

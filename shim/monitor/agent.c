@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "cli/exit_status.h"
 
@@ -17,10 +18,17 @@ struct agent_command {
 
 static int read_report(struct monitor *monitor, struct arena *arena, struct json **ret)
 {
-    int r = message_receive(arena, monitor->command, ret, NULL);
-    if (r >= 0)
-        relay_count_lost(&monitor->relay, json_get_uint(*ret, "lost", 0) % UINT32_MAX);
-    return r;
+    CLEANUP(fd_list_close) struct fd_list fds = { 0 };
+    int r = message_receive(arena, monitor->command, ret, &fds);
+    if (r < 0)
+        return r;
+    relay_count_lost(&monitor->relay, json_get_uint(*ret, "lost", 0) % UINT32_MAX);
+    if (!json_get(*ret, "records"))
+        return 0;
+    if (monitor->cell == CELL_PHASE_NONE && *monitor->reason == REASON_NONE)
+        monitor->cell = CELL_PHASE_RUNNING;
+    message_send_bytes(monitor->creator, span_of_text("{\"records\": true}"), &fds);
+    return -EAGAIN;
 }
 
 void agent_hear(struct monitor *monitor)
@@ -83,4 +91,23 @@ void agent_signal(const struct monitor *monitor, int number)
 void agent_hurry(const struct monitor *monitor)
 {
     message_send_bytes(monitor->command, span_of_text("{\"hurry\": true}"), NULL);
+}
+
+static int on_grace_end(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    struct monitor *monitor = context;
+    monitor->cell = CELL_PHASE_NONE;
+    if (monitor->phase < PHASE_DRAINING)
+        monitor->kind->kill(monitor);
+    return 0;
+}
+
+bool agent_interrupt_first(struct monitor *monitor, uint64_t grace)
+{
+    if (monitor->cell == CELL_PHASE_RUNNING &&
+        monitor_at(monitor, clock_boot_usec() + grace, on_grace_end) >= 0) {
+        monitor->cell = CELL_PHASE_INTERRUPTED;
+        agent_signal(monitor, SIGINT);
+    }
+    return monitor->cell == CELL_PHASE_INTERRUPTED;
 }

@@ -15,3 +15,7 @@ void agent_hear(struct monitor *monitor);
 void agent_signal(const struct monitor *monitor, int number);
 /* Its status is wanted even if its output is not all delivered. */
 void agent_hurry(const struct monitor *monitor);
+/* For a kind's `kill`. If the command is a cell, sends it SIGINT and returns true, so that it can
+ * say where it was and its interpreter can live. If it is still there after `grace` microseconds,
+ * `kill` is called again, and then this returns false. */
+bool agent_interrupt_first(struct monitor *monitor, uint64_t grace);

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/units.h"
+#include "channel/cell.h"
 #include "cli/exit_status.h"
 #include "shim/container/legacy.h"
 #include "shim/monitor/agent.h"
@@ -23,6 +24,7 @@
 
 /* As containerd does, wait a little for output from what the command left in the background. */
 #define LINGER_USEC USEC_PER_SEC
+#define CELL_GRACE_USEC ((CELL_GRACE_SECONDS + 1) * USEC_PER_SEC)
 #define KILL_TIMEOUT_USEC (15 * USEC_PER_SEC)
 /* What an exec may print when the others have used up limits.output_total: enough for a probe. */
 #define ALLOWANCE_MAX (16 * KIB)
@@ -153,7 +155,8 @@ static int on_kill_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, 
 static void kill_exec(struct monitor *monitor)
 {
     struct exec *exec = (struct exec *)monitor;
-    if (exec->ending)
+    if (exec->ending ||
+        (*monitor->reason != REASON_ERROR && agent_interrupt_first(monitor, CELL_GRACE_USEC)))
         return;
     exec->ending = true;
     monitor_tell_sandbox(monitor, "end_exec", NULL);
@@ -215,6 +218,8 @@ static int run_with_agent(struct monitor *monitor, int process, int *pid_pipe, s
     CLEANUP(fd_list_close) struct fd_list fds = { 0 };
     int r = agent_prepare(monitor, process, finish, &fds, err);
     fds.fds[fds.count++] = fd_take(pid_pipe);
+    if (command_is_cell(((struct exec *)monitor)->plan->command))
+        monitor->cell = CELL_PHASE_RUNNING;
     if (r >= 0)
         monitor_tell_sandbox(monitor, "run", &fds);
     return r;

@@ -3,7 +3,8 @@
  *     creator: go (the cgroup exists)    monitor: ready, or an error    creator: commit
  *
  * A monitor whose creator goes away before the commit ends what it made. A creator that stays is
- * told {"pid"}, {"denied"} and {"ask"} as they come, and last how the workload ended. */
+ * told {"pid"}, {"records"}, {"denied"} and {"ask"} as they come, and last how the workload ended.
+ */
 #pragma once
 
 #include "shim/monitor/monitor.h"

@@ -36,6 +36,13 @@ enum monitor_role {
     MONITOR_OF_EXEC
 };
 
+/* See agent_interrupt_first. */
+enum cell_phase {
+    CELL_PHASE_NONE,
+    CELL_PHASE_RUNNING,
+    CELL_PHASE_INTERRUPTED
+};
+
 struct monitor;
 struct request;
 
@@ -70,6 +77,7 @@ struct monitor {
     bool bound, orphaned;
     int sandbox_link; /* of a member or an exec: see monitor_attach */
     int command;      /* with `uses_agent`: see shim/monitor/agent.h */
+    enum cell_phase cell;
 
     pid_t guest_pid;         /* of an exec, once it is known */
     char held_signals[NSIG]; /* those that cannot be delivered yet, in order; ends with 0 */

@@ -137,9 +137,19 @@ void sandbox_on_channel_end(struct sandbox *sandbox)
         finish(sandbox, sandbox->gvisor_status);
 }
 
+/* The grace is over before the clock's backstop, and within the profile's time. */
+static bool spares_cell(struct monitor *monitor)
+{
+    return *monitor->reason == REASON_TIMEOUT &&
+           monitor->state->ledger->time + USEC_PER_SEC <= monitor->profile->limits.time &&
+           agent_interrupt_first(monitor, USEC_PER_SEC);
+}
+
 static void kill_sandbox(struct monitor *monitor)
 {
     struct sandbox *sandbox = sandbox_of(monitor);
+    if (spares_cell(monitor))
+        return;
     task_kill(monitor, on_started);
     if (sandbox->gvisor > 0) {
         end_visiting_processes(); /* first, or each would complain on a workload's stderr */

@@ -16,7 +16,7 @@ static int run_command(struct channel *channel, uint32_t number)
     CLEANUP(fd_list_close) struct fd_list fds = { 0 };
     int ends[2];
     REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
-    while (fds.count < STREAM_COUNT)
+    while (fds.count < RUN_FD_PROCESS)
         fds.fds[fds.count++] = open("/dev/null", O_RDWR | O_CLOEXEC);
     fds.fds[fds.count++] = fd_from_bytes("process", process, strlen(process));
     fds.fds[fds.count++] = ends[1];

@@ -1,0 +1,22 @@
+/* What the agent's two halves share: agent.c runs processes, and cells.c runs cells. */
+#pragma once
+
+#include "channel/channel.h"
+
+/* agent.c: starts a process in a session of its own, with `fds` as its descriptors from 0 up, and
+ * with `blocked` as its only blocked signal unless that is 0. Returns its pid. */
+pid_t agent_spawn(const struct run *run, const int *fds, int fd_count, int blocked);
+/* Sends the command's last output and its status. It may be freed after this step of the loop. */
+void agent_finish(struct channel *channel, struct command *command, int status);
+
+/* cells.c: takes on a CELL_COMMAND, and the far ends of its streams. `order` is its RUN frame's. */
+MUST_CHECK bool cells_add(struct command *command, struct span order,
+                          const int streams[STREAM_COUNT]);
+void cells_signal(struct channel *channel, const struct command *command, int number);
+/* The command's `watched` is readable. */
+void cells_hear(struct channel *channel, struct command *command);
+void cells_note_exit(struct channel *channel, pid_t pid, int status);
+/* On SIGALRM. */
+void cells_tick(void);
+/* After each step of the loop: carries out the commands whose turn has come. */
+void cells_advance(struct channel *channel);
