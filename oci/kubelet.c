@@ -37,6 +37,16 @@ static uint64_t find_size_limit(const struct rewrite *rw, const struct bind *bin
     return limited && size >= memory ? 0 : size;
 }
 
+/* kubelet gives its directory to the pod's fsGroup, which new files then inherit. */
+static const struct ownership *find_fs_group(const struct rewrite *rw, const struct bind *bind)
+{
+    if (bind->source.gid == 0)
+        return NULL;
+    struct ownership *ownership = arena_new(rw->arena, struct ownership);
+    *ownership = (struct ownership){ 0, bind->source.gid, S_ISGID | ACCESSPERMS };
+    return ownership;
+}
+
 /* A subPath cannot be bound from within the shared directory, where another container could put a
  * link in its place. It gets a directory of its own. */
 static void plan_empty_dir(struct rewrite *rw, const struct bind *bind, const struct volume *volume)
@@ -53,9 +63,13 @@ static void plan_empty_dir(struct rewrite *rw, const struct bind *bind, const st
              "separated mount %s from emptyDir %s: only mounts of the same subPath share its files",
              bind->shown, volume->name);
     }
+    /* Only kubelet knows the sizeLimit of one on disk, and judges by its own directory. */
+    bool on_disk = bind->source.size == 0;
     plan_mount(rw, (struct planned_mount){
-                       MOUNT_SHARED, bind->destination, name, .handle = -1, .write = bind->write,
-                       .sticky = true, .noexec = bind->noexec, .size = find_size_limit(rw, bind) });
+                       MOUNT_SHARED, bind->destination, name,
+                       .handle = on_disk && bind->write ? bind->source.handle : -1,
+                       .write = bind->write, .sticky = true, .noexec = bind->noexec,
+                       .size = find_size_limit(rw, bind), .ownership = find_fs_group(rw, bind) });
 }
 
 static void judge_token(struct rewrite *rw, const struct bind *bind)
@@ -125,8 +139,27 @@ static size_t split(struct arena *arena, const char *path, const char *component
     return count + (rest.size > 0);
 }
 
+/* containerd mounts each at <state>/image-volumes/<sandbox's id>/<digest>. That id is random, and
+ * made after the pod's volumes were named, so no hostPath can imitate it. */
+static bool is_image_volume(const struct rewrite *rw, const struct source_facts *source)
+{
+    const char *marker = arena_printf(rw->arena, "/image-volumes/%s/", rw->plan.pod_id);
+    const char *found = strstr(source->path, marker);
+    if (!found || !is_long_id(rw->plan.pod_id))
+        return false;
+    const char *end = strchrnul(found + strlen(marker), '/');
+    const char *path = arena_copy(rw->arena, source->path, (size_t)(end - source->path));
+    struct source_facts top;
+    return rw->facts->inspect(rw->facts->context, path, &top) >= 0 && top.mount_root &&
+           top.mount_id == source->mount_id;
+}
+
 bool judge_pod_path(struct rewrite *rw, const struct bind *bind)
 {
+    if (rw->plan.role == ROLE_MEMBER && is_image_volume(rw, &bind->source)) {
+        plan_host_mount(rw, bind, false);
+        return true;
+    }
     if (rw->plan.role != ROLE_MEMBER || !rw->plan.pod_uid)
         return false;
     const char *path = bind->source.path;

@@ -41,5 +41,6 @@ const struct mount_rule *find_mount_rule(const struct profile *profile, const ch
 
 /* kubelet.c */
 
-/* Returns false if the source is not in kubelet's directory for this pod. */
+/* Returns false if the source is neither in kubelet's directory for this pod, nor an image volume
+ * of it. */
 bool judge_pod_path(struct rewrite *rw, const struct bind *bind);

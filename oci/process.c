@@ -91,12 +91,32 @@ int pass_command(struct rewrite *rw)
     return 0;
 }
 
+/* A pod needs its fsGroup and supplementalGroups to use its volumes. They give nothing that
+ * runAsGroup, which is kept too, would not. An exec gets those of its container. */
+static bool may_keep_group(const struct rewrite *rw, uint64_t group)
+{
+    uint64_t kept;
+    JSON_FOREACH(item, json_get(rw->container, "groups"))
+        if (json_as_uint(item, &kept) && kept == group)
+            return group > 0;
+    return group > 0 && rw->plan.role == ROLE_MEMBER;
+}
+
 /* Engines add the groups that the image gives the user, and an exec only repeats them. */
-static void note_groups(struct rewrite *rw, const struct json *groups, uid_t uid, gid_t gid)
+static void judge_groups(struct rewrite *rw, const struct json *groups, uid_t uid, gid_t gid,
+                         struct json *user)
 {
     JSON_FOREACH(item, groups) {
         uint64_t group;
-        if (!json_as_uint(item, &group) || group == gid)
+        if (!json_as_uint(item, &group))
+            continue;
+        if (may_keep_group(rw, group)) {
+            json_add_uint(json_get(user, "additionalGids")
+                              ?: json_add_array(user, "additionalGids"),
+                          NULL, group);
+            continue;
+        }
+        if (group == gid)
             continue;
         bool usual =
             !rw->facts || rw->plan.role == ROLE_POD ||
@@ -136,7 +156,7 @@ int pass_user(struct rewrite *rw)
     if (rw->profile->root)
         json_add_copy(user, "additionalGids", groups);
     else
-        note_groups(rw, groups, uid, gid);
+        judge_groups(rw, groups, uid, gid, user);
     if (json_get(given, "umask"))
         json_add_uint(user, "umask", json_get_uint(given, "umask", 0) & 0777);
     json_add_bool(rw->new_process, "noNewPrivileges", !may_gain_privileges(rw));

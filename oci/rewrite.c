@@ -88,6 +88,7 @@ static struct json *make_exec_context(const struct rewrite *rw)
     json_add_copy(context, "caller_rlimits", json_get(rw->process, "rlimits"));
     json_add_string(context, "home", rw->plan.home);
     json_add_uint(context, "caller_uid", json_get_uint(json_get(rw->process, "user"), "uid", 0));
+    json_add_copy(context, "groups", json_get(json_get(rw->new_process, "user"), "additionalGids"));
     json_add_bool(context, "privileged", rw->privileged);
     json_add_copy(context, "rlimits", json_get(rw->new_process, "rlimits"));
     json_add_copy(context, "pod_memory", json_get(rw->annotations, POD_MEMORY));

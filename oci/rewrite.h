@@ -106,7 +106,7 @@ struct planned_mount {
     const char *destination; /* clean, and free of the image's links */
     const char *name;        /* one path component */
     const char *source;      /* with MOUNT_HOST, where the handle was found */
-    int handle;
+    int handle;              /* with MOUNT_SHARED, kubelet's own directory on disk, or -1 */
     bool write;
     bool sticky; /* mode 1777, like /tmp, rather than owned by the workload */
     /* The spec binds it from <stage>/mounts/N. False only for a MOUNT_SCRATCH that is writable
@@ -120,7 +120,7 @@ struct planned_mount {
     bool noexec;
     bool swap_owner; /* with MOUNT_HOST: what its top's owner has shows as the workload's */
     uint64_t size;   /* its own limit in bytes, within scratch's; or 0 */
-    const struct ownership *ownership; /* from a tmpfs's options, or NULL */
+    const struct ownership *ownership; /* from a tmpfs's options or an fsGroup, or NULL */
 };
 
 /* Something that the caller's spec had and the new one has not, or the reverse. */
