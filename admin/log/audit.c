@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "shim/roots.h"
 
 enum {
     FOLLOW_PAUSE_MS = 100,
@@ -118,6 +120,21 @@ static int parse_since(const char *text, uint64_t *ret, struct error *err)
     return 0;
 }
 
+static bool is_pod_name(const char *text)
+{
+    const char *slash = strchr(text, '/');
+    return slash && slash > text && slash[1] && !strchr(slash + 1, '/');
+}
+
+/* A member that has run for weeks has outlived the file with its start. */
+static void find_pod_of_member(const struct invocation *call, struct log_reader *reader)
+{
+    STATE(state);
+    struct error ignored;
+    if (roots_open(call->arena, call->root, reader->id, &state, &ignored) >= 0)
+        log_relate(reader, state.pod_id);
+}
+
 int verb_audit(const struct invocation *call, char **args, struct error *err)
 {
     struct listing listing = { 0 };
@@ -125,9 +142,13 @@ int verb_audit(const struct invocation *call, char **args, struct error *err)
     const char *since = NULL;
     bool follow = false;
     const struct option_spec flags[] = {
-        { "id", .value = &reader.id },         { "since", .value = &since },
-        { "denied", .flag = &listing.denied }, { "json", .flag = &listing.json },
-        { "follow", 'f', .flag = &follow },    { 0 },
+        { "id", .value = &reader.id },
+        { "pod", .value = &reader.pod },
+        { "since", .value = &since },
+        { "denied", .flag = &listing.denied },
+        { "json", .flag = &listing.json },
+        { "follow", 'f', .flag = &follow },
+        { 0 },
     };
     int r = options_parse_all(flags, args, 0, 1, err);
     if (r >= 0 && since)
@@ -138,6 +159,10 @@ int verb_audit(const struct invocation *call, char **args, struct error *err)
         return fail(err, USAGE_ERROR, "unexpected argument \"%s\"", args[0]);
     if (text_is(reader.id, ""))
         return fail(err, USAGE_ERROR, "--id is empty");
+    if (reader.pod && !is_pod_name(reader.pod))
+        return fail(err, USAGE_ERROR, "--pod takes NAMESPACE/NAME, not \"%.200s\"", reader.pod);
+    if (reader.id)
+        find_pod_of_member(call, &reader);
     if (args[0])
         return follow ? fail(err, USAGE_ERROR, "suggest cannot --follow")
                       : suggest(call->arena, &reader, err);

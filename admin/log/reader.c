@@ -1,20 +1,108 @@
 #include "admin/log/reader.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "base/text.h"
 
 enum {
     CHUNK_SIZE = 64 * 1024
 };
 
-static bool is_wanted(const struct log_reader *reader, const struct event *event)
+/* Gives `count` if it is not there. */
+static size_t find_related(const struct log_related *related, const char *id)
+{
+    size_t index = 0;
+    while (index < related->count && !text_is(related->ids[index], id))
+        index++;
+    return index;
+}
+
+static void forget_related(struct log_related *related, size_t index)
+{
+    memmove(related->ids + index, related->ids + index + 1,
+            (--related->count - index) * sizeof(related->ids[0]));
+}
+
+/* When it is full the oldest goes, which is one that a crash left without an end. */
+static void add_related(struct log_related *related, const char *id)
+{
+    if (!id || find_related(related, id) < related->count)
+        return;
+    if (related->count == LOG_RELATED_MAX)
+        forget_related(related, 0);
+    snprintf(related->ids[related->count++], LOG_ID_SIZE, "%s", id);
+}
+
+void log_relate(struct log_reader *reader, const char *pod_id)
+{
+    add_related(&reader->of_id, pod_id);
+}
+
+static bool is_related(struct log_related *related, const struct event *event)
+{
+    size_t index = find_related(related, event->id);
+    bool found = index < related->count;
+    if (found && text_is(event->kind, "end"))
+        forget_related(related, index);
+    return found;
+}
+
+/* A pod has one gateway, which cannot tell its containers apart. So its denials are each one's. */
+static bool has_id(struct log_reader *reader, const struct event *event)
+{
+    const char *pod_id = event_get(event, "pod");
+    bool of_pod = is_related(&reader->of_id, event);
+    if (text_after(pod_id, reader->id))
+        return true;
+    if (!text_after(event->id, reader->id))
+        return of_pod && event_is_denial(event);
+    add_related(&reader->of_id, pod_id);
+    return true;
+}
+
+static bool is_of_pod(struct log_reader *reader, const struct event *event)
+{
+    BUFFER(name);
+    const char *space = event_get(event, "namespace");
+    if (space)
+        buffer_printf(&name, "%s/%s", space, event_get(event, "pod_name") ?: "");
+    else if (text_is(event->kind, "start")) /* NAMESPACE/NAME, and perhaps /CONTAINER */
+        buffer_append_text(&name, event_get(event, "name") ?: "");
+    else
+        return is_related(&reader->of_pod, event);
+    bool matches = fnmatch(reader->pod, buffer_text(&name), FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+    if (matches && !space)
+        add_related(&reader->of_pod, event->id);
+    return matches;
+}
+
+static bool is_wanted(struct log_reader *reader, const struct event *event)
 {
     uint64_t time;
-    if (reader->id && !text_after(event->id, reader->id) &&
-        !text_after(event_get(event, "pod"), reader->id))
-        return false;
-    return reader->since == 0 || !parse_timestamp(event->time, &time) || time >= reader->since;
+    bool by_id = !reader->id || has_id(reader, event);
+    bool by_pod = !reader->pod || is_of_pod(reader, event);
+    return by_id && by_pod &&
+           (reader->since == 0 || !parse_timestamp(event->time, &time) || time >= reader->since);
+}
+
+static bool mentions(struct span line, const char *text, size_t size,
+                     const struct log_related *related)
+{
+    for (size_t i = 0; i < related->count; i++)
+        if (memmem(line.data, line.size, related->ids[i], strlen(related->ids[i])))
+            return true;
+    return memmem(line.data, line.size, text, size);
+}
+
+/* Searching a line is far quicker than parsing it. */
+static bool may_be_wanted(const struct log_reader *reader, struct span line)
+{
+    const char *name = reader->pod ? path_name(reader->pod) : NULL;
+    return (!reader->id || mentions(line, reader->id, strlen(reader->id), &reader->of_id)) &&
+           (!name || mentions(line, name, strcspn(name, "*?[\\"), &reader->of_pod));
 }
 
 /* Whether it was an event. */
@@ -42,7 +130,7 @@ static void salvage(struct log_reader *reader, struct event *event, struct span 
 
 static void take_whole_line(struct log_reader *reader, struct event *event, struct span line)
 {
-    if (reader->id && !memmem(line.data, line.size, reader->id, strlen(reader->id)))
+    if (!may_be_wanted(reader, line))
         return;
     if (!take_line(reader, event, line) && span_trim(line).size > 0)
         salvage(reader, event, line);
@@ -121,7 +209,8 @@ int log_read(struct log_reader *reader, struct error *err)
     for (size_t i = 0; i < files.count; i++) {
         struct log_file *file = &files.items[i];
         struct log_cursor *cursor = find_cursor(reader, file->identity);
-        if (!cursor->finished && file->modified >= reader->since)
+        /* An older file may be the only one that says which pod a member is in. */
+        if (!cursor->finished && (file->modified >= reader->since || reader->id))
             read_file(reader, file, cursor);
         gzclose(file->stream);
         file->stream = NULL;

@@ -110,7 +110,8 @@ static void append_changes(const struct event *event, struct buffer *out)
 
 static void append_details(const struct event *event, struct buffer *out)
 {
-    static const char *const common[] = { "version", "time", "id", "event", NULL };
+    static const char *const common[] = { "version",   "time",     "id",  "event",
+                                          "namespace", "pod_name", "pod", NULL };
     for (size_t i = 0; i < LENGTH(summaries); i++) {
         if (!text_is(summaries[i].kind, event->kind))
             continue;
@@ -128,6 +129,18 @@ static void append_details(const struct event *event, struct buffer *out)
         }
 }
 
+/* A start has it in its name already. */
+static void append_pod(const struct event *event, struct buffer *out)
+{
+    BUFFER(name);
+    const char *space = event_get(event, "namespace");
+    if (!space || text_is(event->kind, "start"))
+        return;
+    buffer_printf(&name, "%s/%s", space, event_get(event, "pod_name") ?: "");
+    append_key(out, "pod");
+    append_value(out, name.data);
+}
+
 void show_as_row(const struct event *event, struct buffer *out)
 {
     uint64_t usec;
@@ -137,6 +150,7 @@ void show_as_row(const struct event *event, struct buffer *out)
     append_column(out, event->id, 12, 14);
     append_column(out, event->kind, 32, 14);
     append_details(event, out);
+    append_pod(event, out);
     buffer_append(out, "\n", 1);
 }
 

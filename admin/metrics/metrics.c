@@ -16,6 +16,8 @@
 #include "base/units.h"
 
 #define COUNTERS_SIZE_MAX (32 * MIB)
+/* Clusters that make a namespace for each task would otherwise use up the places for good. */
+#define NAMESPACE_KEPT_USEC (USEC_PER_SEC * 86400)
 
 enum {
     COUNTERS_VERSION = 1
@@ -34,7 +36,9 @@ static int load_counters(const char *path, struct tally *tally, struct log_reade
     if (r < 0)
         return fail(err, r, "%s (remove it to count again from the logs that are left)",
                     arena_strdup(&arena, err->text));
-    series_restore(&tally->series, json_get(stored, "series"));
+    uint64_t now = tally->running.now;
+    series_restore(&tally->series, json_get(stored, "series"), json_get(stored, "namespaces"),
+                   now - SMALLER(now, NAMESPACE_KEPT_USEC));
     running_restore(&tally->running, json_get(stored, "running"));
     JSON_FOREACH(file, json_get(stored, "files"))
         if (reader->cursor_count < LOG_CURSORS_MAX)
@@ -54,6 +58,7 @@ static int save_counters(const char *path, const struct tally *tally,
     struct json *stored = json_new(&arena, JSON_OBJECT);
     json_add_uint(stored, "version", COUNTERS_VERSION);
     series_store(&tally->series, json_add_array(stored, "series"));
+    series_store_namespaces(&tally->series, json_add_object(stored, "namespaces"));
     running_store(&tally->running, json_add_array(stored, "running"));
     struct json *files = json_add_array(stored, "files");
     for (size_t i = 0; i < reader->cursor_count; i++) {

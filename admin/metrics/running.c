@@ -14,7 +14,7 @@ enum {
 
 struct copy {
     struct running_sandbox sandbox;
-    char id[TEXT_SIZE_MAX], profile[TEXT_SIZE_MAX];
+    char id[TEXT_SIZE_MAX], profile[TEXT_SIZE_MAX], space[TEXT_SIZE_MAX];
 };
 
 static int compare(const void *a, const void *b)
@@ -51,6 +51,9 @@ void running_add(struct running *running, const struct running_sandbox *sandbox)
     copy->sandbox.id = memcpy(copy->id, sandbox->id, strnlen(sandbox->id, TEXT_SIZE_MAX - 1));
     copy->sandbox.profile =
         memcpy(copy->profile, sandbox->profile, strnlen(sandbox->profile, TEXT_SIZE_MAX - 1));
+    if (sandbox->space)
+        copy->sandbox.space =
+            memcpy(copy->space, sandbox->space, strnlen(sandbox->space, TEXT_SIZE_MAX - 1));
     if (!tsearch(copy, &running->tree, compare))
         abort();
     running->count++;
@@ -81,6 +84,7 @@ static void store_one(void *array, const struct running_sandbox *sandbox)
     json_add_uint(stored, "started", sandbox->started);
     json_add_uint(stored, "deadline", sandbox->deadline);
     json_add_uint(stored, "calls", sandbox->calls);
+    json_add_string(stored, "namespace", sandbox->space);
 }
 
 void running_store(const struct running *running, struct json *array)
@@ -97,6 +101,7 @@ void running_restore(struct running *running, const struct json *array)
                                  .started = json_get_uint(stored, "started", 0),
                                  .deadline = json_get_uint(stored, "deadline", 0),
                                  .calls = json_get_uint(stored, "calls", 0),
+                                 .space = json_get_string(stored, "namespace"),
                              });
 }
 

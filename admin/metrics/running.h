@@ -11,6 +11,7 @@ struct running_sandbox {
     const char *id, *profile;
     uint64_t started, deadline; /* wall clock */
     uint64_t calls;
+    const char *space; /* a pod's namespace, or NULL */
 };
 
 struct running {

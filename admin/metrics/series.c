@@ -10,6 +10,7 @@
 struct series {
     const struct family *family;
     char labels[LABELS_MAX][LABEL_SIZE_MAX + 1];
+    const char *space; /* one of the set's, OTHER_NAMESPACE, or "" */
     uint64_t sum;
     uint64_t buckets[BUCKETS_MAX]; /* each on its own; the one after the last bound is +Inf */
 };
@@ -19,7 +20,7 @@ static int compare(const void *a, const void *b)
     const struct series *one = a, *other = b;
     if (one->family != other->family)
         return one->family < other->family ? -1 : 1;
-    return strcmp(one->labels[0], other->labels[0]) ?: strcmp(one->labels[1], other->labels[1]);
+    return strcmp(one->space, other->space) ?: strcmp(one->labels[0], other->labels[0]) ?: strcmp(one->labels[1], other->labels[1]);
 }
 
 /* Printable ASCII that needs no escape, so that a label is the same in every form. */
@@ -33,27 +34,58 @@ static void set_label(char *label, const char *text)
     label[size] = '\0';
 }
 
+void series_enter_namespace(struct series_set *set, const char *name, uint64_t time)
+{
+    struct series_namespace fresh = { .seen = time };
+    set_label(fresh.name, name ?: "");
+    set->space = fresh.name[0] ? OTHER_NAMESPACE : NULL;
+    if (!set->space || text_is(name, OTHER_NAMESPACE))
+        return;
+    size_t i = 0;
+    while (i < set->namespace_count && !text_is(set->namespaces[i].name, fresh.name))
+        i++;
+    if (i == NAMESPACES_MAX)
+        return;
+    if (i == set->namespace_count)
+        set->namespaces[set->namespace_count++] = fresh;
+    set->namespaces[i].seen = LARGER(set->namespaces[i].seen, time);
+    set->space = set->namespaces[i].name;
+}
+
+static bool has_own_namespace(const struct series *series)
+{
+    return series->space[0] && !text_is(series->space, OTHER_NAMESPACE);
+}
+
 static struct series *find(struct series_set *set, const struct family *family, const char *label,
                            const char *other_label)
 {
-    struct series key = { family };
+    struct series key = { family, .space = set->space ?: "" };
     const char *given[LABELS_MAX] = { label, other_label };
     for (size_t i = 0; i < LABELS_MAX && family->labels[i]; i++)
         set_label(key.labels[i], given[i] ?: "");
     struct series **found = tfind(&key, &set->tree, compare);
     if (found)
         return *found;
-    for (size_t i = 0; set->count >= SERIES_MAX && i < LABELS_MAX && family->labels[i]; i++)
+    if (has_own_namespace(&key) && set->namespace_series >= NAMESPACE_SERIES_MAX) {
+        key.space = OTHER_NAMESPACE;
+        if ((found = tfind(&key, &set->tree, compare)))
+            return *found;
+    }
+    bool full = !has_own_namespace(&key) && set->count >= SERIES_MAX;
+    for (size_t i = 0; full && i < LABELS_MAX && family->labels[i]; i++)
         set_label(key.labels[i], "other");
 
     struct series *fresh = memcpy(must_calloc(1, sizeof(key)), &key, sizeof(key));
     found = tsearch(fresh, &set->tree, compare);
     if (!found)
         abort();
-    if (*found == fresh)
-        set->count++;
-    else
+    if (*found != fresh)
         free(fresh);
+    else if (has_own_namespace(fresh))
+        set->namespace_series++;
+    else
+        set->count++;
     return *found;
 }
 
@@ -81,6 +113,8 @@ static void print_sample(struct buffer *out, const struct series *series, const 
     BUFFER(labels);
     for (size_t i = 0; i < LABELS_MAX && series->family->labels[i]; i++)
         buffer_printf(&labels, ",%s=\"%s\"", series->family->labels[i], series->labels[i]);
+    if (series->space[0])
+        buffer_printf(&labels, ",namespace=\"%s\"", series->space);
     if (bound)
         buffer_printf(&labels, ",le=\"%s\"", bound);
     buffer_printf(out, "%s%s", series->family->name, suffix);
@@ -140,6 +174,7 @@ static void store_node(const void *node, VISIT visit, void *array)
     json_add_string(stored, "name", series->family->name);
     json_add_strings(stored, "labels",
                      (const char *[]){ series->labels[0], series->labels[1], NULL });
+    json_add_string(stored, "namespace", series->space[0] ? series->space : NULL);
     json_add_uint(stored, "sum", series->sum);
     if (series->family->type != HISTOGRAM)
         return;
@@ -153,14 +188,24 @@ void series_store(const struct series_set *set, struct json *array)
     twalk_r(set->tree, store_node, array);
 }
 
-void series_restore(struct series_set *set, const struct json *array)
+void series_store_namespaces(const struct series_set *set, struct json *object)
+{
+    for (size_t i = 0; i < set->namespace_count; i++)
+        json_add_uint(object, set->namespaces[i].name, set->namespaces[i].seen);
+}
+
+void series_restore(struct series_set *set, const struct json *array, const struct json *namespaces,
+                    uint64_t oldest)
 {
     JSON_FOREACH(stored, array) {
+        const char *space = json_get_string(stored, "namespace");
+        uint64_t seen = space ? json_get_uint(namespaces, space, oldest) : oldest;
         const struct family *family = set->families;
         while (family->name && !text_is(family->name, json_get_string(stored, "name")))
             family++;
-        if (!family->name)
+        if (!family->name || seen < oldest)
             continue;
+        series_enter_namespace(set, space, seen);
         const struct json *label = json_first(json_get(stored, "labels"));
         struct series *series =
             find(set, family, json_as_string(label), json_as_string(label ? label->next : NULL));
@@ -171,11 +216,12 @@ void series_restore(struct series_set *set, const struct json *array)
             if (i < BUCKETS_MAX && json_as_uint(bucket, &count))
                 series->buckets[i++] += count;
     }
+    set->space = NULL;
 }
 
 void series_free(struct series_set *set)
 {
     tdestroy(set->tree, free);
     set->tree = NULL;
-    set->count = 0;
+    set->count = set->namespace_count = set->namespace_series = 0;
 }

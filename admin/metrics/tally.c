@@ -87,6 +87,17 @@ static void introduce_profile(struct tally *tally, const char *profile)
     series_touch(&tally->series, STARTED, profile, NULL);
 }
 
+/* The counters that alerts watch, where a first increase matters most. */
+static void introduce_namespace(struct tally *tally)
+{
+    series_touch(&tally->series, METADATA, NULL, NULL);
+    series_touch(&tally->series, GATEWAYS_LOST, NULL, NULL);
+    series_touch(&tally->series, PACKAGE_MISSES, NULL, NULL);
+    series_touch(&tally->series, LOOKUPS, "denied", NULL);
+    series_touch(&tally->series, CONNECTIONS, "denied", NULL);
+    series_touch(&tally->series, UNRECORDED, "write_failed", NULL);
+}
+
 struct tally tally_new(uint64_t booted, uint64_t now)
 {
     struct tally tally = { { families }, { booted, now } };
@@ -105,6 +116,9 @@ static void count_start(struct tally *tally, const struct event *event)
     struct running_sandbox sandbox = { event->id, event_get(event, "profile") ?: "" };
     if (event_get(event, "pod"))
         return;
+    sandbox.space = event_get(event, "namespace");
+    if (sandbox.space)
+        introduce_namespace(tally);
     introduce_profile(tally, sandbox.profile);
     add(tally, STARTED, sandbox.profile, 1);
     if (!parse_timestamp(event->time, &sandbox.started))
@@ -186,6 +200,7 @@ void tally_event(struct tally *tally, const struct event *event)
         { "gateway_lost", NULL, GATEWAYS_LOST },
         { "results", NULL, RESULT_BYTES, NULL, "bytes" },
     };
+    series_enter_namespace(&tally->series, event_get(event, "namespace"), tally->running.now);
     size_t i = 0;
     while (i < LENGTH(rules) && !text_is(rules[i].kind, event->kind))
         i++;
@@ -196,20 +211,24 @@ void tally_event(struct tally *tally, const struct event *event)
             rules[i].amount ? event_count(event, rules[i].amount) : event_times(event));
 }
 
-static void count_running(void *tally, const struct running_sandbox *sandbox)
+static void count_running(void *context, const struct running_sandbox *sandbox)
 {
+    struct tally *tally = context;
+    series_enter_namespace(&tally->series, sandbox->space, tally->running.now);
     add(tally, RUNNING, sandbox->profile, 1);
 }
 
 static void count_running_calls(void *context, const struct running_sandbox *sandbox)
 {
     struct tally *tally = context;
+    series_enter_namespace(&tally->series, sandbox->space, tally->running.now);
     if (sandbox->calls > 0)
         series_add(&tally->series, RUNNING_CALLS, sandbox->profile, sandbox->id, sandbox->calls);
 }
 
 void tally_finish(struct tally *tally, uint64_t damaged_lines)
 {
+    series_enter_namespace(&tally->series, NULL, 0);
     add(tally, UNRECORDED, "damaged", damaged_lines);
     add(tally, UNRECORDED, "write_failed", 0);
     add(tally, UNRECORDED, "over_limit", 0);
