@@ -17,6 +17,7 @@ shim_sources = files(
     'monitor/agent.c',
     'monitor/attached.c',
     'monitor/boot.c',
+    'monitor/empty_dir.c',
     'monitor/end_process.c',
     'monitor/exec.c',
     'monitor/forks.c',

@@ -73,6 +73,7 @@ static struct json *summarise(struct state *state)
     for (size_t i = 0; i < LENGTH(strings); i++)
         json_add_string(summary, strings[i].key, *string_at(state, i));
     json_add_string(summary, "role", role_names[state->role]);
+    json_add_bool(summary, "stands_aside", state->stands_aside);
     return summary;
 }
 
@@ -111,6 +112,7 @@ static int read_summary(struct state *state, const struct json *record, struct e
         if (strings[i].required && !*string_at(state, i))
             return fail(err, -EBADMSG, RECORD " has no \"%s\"", strings[i].key);
     }
+    state->stands_aside = json_get_bool(record, "stands_aside");
     for (size_t role = 0; role < LENGTH(role_names); role++)
         if (text_is(json_get_string(record, "role"), role_names[role]) &&
             (role != ROLE_MEMBER || state->pod_id)) {

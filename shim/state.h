@@ -4,7 +4,8 @@
  *     ledger         see shim/ledger.h
  *     lock           held by the monitor for as long as it lives. It has a copy of the record's
  *                    summary, from which `delete --force` works if the record is damaged
- *     control        the monitor's socket */
+ *     control        the monitor's socket
+ *     figures        of a pod: the id of the member that has its figures */
 #pragma once
 
 #include "hooks/cgroup/cgroup.h"
@@ -27,6 +28,7 @@ struct state {
     const struct json *profile;
     struct runsc runsc;
     struct cgroup cgroup;
+    bool stands_aside; /* a member whose `cgroup` is not its pod's: see shim/container/pod.h */
     enum role role;
     const char *pod_id, *pod_uid;
     const char *name; /* its engine's for it, or NULL */

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "hooks/engine.h"
 #include "hooks/mount.h"
@@ -12,6 +13,10 @@
 #include "shim/keep.h"
 #include "shim/roots.h"
 #include "shim/runsc/spec.h"
+
+/* For a member's monitor alone. What it runs of gVisor's goes into the pod's cgroup. */
+#define ASIDE_MEMORY (128 * MIB)
+#define ASIDE_TASKS 64
 
 struct cgroup_limits container_cgroup_limits(const struct limits *limits, uint64_t shares,
                                              const char *cpuset)
@@ -40,16 +45,28 @@ static int choose_cgroup(const struct invocation *call, const struct creation *c
     return cgroup_name(call->arena, name, systemd, ret, err);
 }
 
-/* Finds the sandbox's runsc and cgroup: a member has its pod's. */
+static int place_member(const struct invocation *call, const struct creation *creation,
+                        const struct state *pod, struct state *state, struct error *err)
+{
+    struct cgroup own;
+    state->runsc = pod->runsc;
+    state->runsc.member = creation->id;
+    state->cgroup = pod->cgroup;
+    if (pod_claim_figures(pod, creation->id))
+        return 0;
+    int r = choose_cgroup(call, creation, &own, err);
+    state->stands_aside = r >= 0 && !path_within(own.path, pod->cgroup.path);
+    if (state->stands_aside)
+        state->cgroup = own;
+    return r;
+}
+
+/* Finds its runsc and its cgroup. */
 static int place(const struct invocation *call, const struct creation *creation,
                  const struct state *pod, struct state *state, struct error *err)
 {
-    if (pod) {
-        state->runsc = pod->runsc;
-        state->runsc.member = creation->id;
-        state->cgroup = pod->cgroup;
-        return 0;
-    }
+    if (pod)
+        return place_member(call, creation, pod, state, err);
     int r = runsc_find(call->arena, call->runsc, &state->runsc, err);
     state->runsc.shared_mounts = !creation->exclusive_files;
     state->runsc.shared_root = !creation->exclusive_files && creation->bundle->plan.writable_root;
@@ -96,6 +113,8 @@ static int make_cgroup(const struct state *state, const struct creation *creatio
         container_cgroup_limits(&plan->limits, plan->cpu_shares, plan->cpuset_cpus);
     if (creation->profile->kill_largest_process)
         limits.headroom = cgroup_headroom(limits.memory);
+    if (state->stands_aside)
+        limits = (struct cgroup_limits){ limits.cpus, ASIDE_MEMORY, .tasks = ASIDE_TASKS };
     state->ledger->owns_cgroup = true; /* first, in case we are killed halfway */
     int r = cgroup_create(&state->cgroup, &limits, monitor, err);
     state->ledger->owns_cgroup = r != -EBUSY;
@@ -122,7 +141,8 @@ static int shake_hands(const struct creation *creation, const struct state *stat
     CLEANUP(fd_list_close) struct fd_list root = { 0 };
     state->ledger->monitor = child->pid;
 
-    int r = plan->role == ROLE_MEMBER ? 0 : make_cgroup(state, creation, child->pid, err);
+    bool in_pods_cgroup = plan->role == ROLE_MEMBER && !state->stands_aside;
+    int r = in_pods_cgroup ? 0 : make_cgroup(state, creation, child->pid, err);
     if (r < 0)
         return r;
     child_proceed(child);

@@ -47,7 +47,7 @@ int container_destroy_damaged(const struct invocation *call, const char *id, boo
     if (!found.rootfs || !found.ledger)
         state.ledger = &stand_in;
     if (found.rootfs && !found.ledger) {
-        stand_in.owns_cgroup = found.role != ROLE_MEMBER;
+        stand_in.owns_cgroup = found.role != ROLE_MEMBER || found.stands_aside;
         if (shows_scratch(found.rootfs))
             stand_in.engine_mount = mount_identity(AT_FDCWD, found.rootfs);
     }

@@ -1,8 +1,13 @@
 #include "shim/container/pod.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
+
+#define FIGURES_FILE "figures"
 
 static bool shares_network(const struct state *pod, const struct plan *plan)
 {
@@ -45,4 +50,17 @@ int pod_open(const struct invocation *call, const struct profile *profile, const
     *ret = pod;
     pod = NO_STATE;
     return 0;
+}
+
+/* kubelet starts a pod's containers one after another. A race would only count the pod twice. */
+bool pod_claim_figures(const struct state *pod, const char *id)
+{
+    BUFFER(holder_id);
+    STATE(holder);
+    struct error ignored;
+    if (file_read(pod->directory, FIGURES_FILE, KIB, &holder_id) >= 0 &&
+        state_open(pod->arena, pod->root, buffer_text(&holder_id), &holder, &ignored) >= 0 &&
+        text_is(holder.pod_id, pod->id) && state_status(&holder) != STATUS_STOPPED)
+        return false;
+    return file_replace(pod->directory, FIGURES_FILE, 0600, id, strlen(id)) >= 0;
 }

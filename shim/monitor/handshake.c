@@ -114,7 +114,7 @@ int handshake_join(const struct handshake *handshake, struct monitor *monitor,
         r = requests_listen(monitor, err);
     if (r == 0)
         r = control_await(handshake->creator, NULL, err);
-    return r < 0 ? r : cgroup_enter(&handshake->sandbox->cgroup, err);
+    return r < 0 ? r : cgroup_enter(&handshake->state->cgroup, err);
 }
 
 static int on_creator(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)

@@ -9,9 +9,11 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/exit_status.h"
 #include "hooks/namespace.h"
+#include "shim/monitor/empty_dir.h"
 #include "shim/monitor/handshake.h"
 #include "shim/monitor/requests.h"
 #include "shim/monitor/task.h"
@@ -126,29 +128,44 @@ static const char *reach(const struct monitor *monitor, const char *name)
                               stage_path(arena, monitor->state->id, name));
 }
 
+static const struct planned_mount *find_termination_log(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->mount_count; i++)
+        if (plan->mounts[i].kind == MOUNT_TERMINATION_LOG && plan->mounts[i].handle >= 0)
+            return &plan->mounts[i];
+    return NULL;
+}
+
+/* Also if the pod has expired, when there is only kubelet's end of it. */
 static void open_termination_log(struct member *member)
 {
     const struct monitor *monitor = &member->monitor;
-    for (size_t i = 0; i < member->plan->mount_count; i++) {
-        const struct planned_mount *mount = &member->plan->mounts[i];
-        if (mount->kind != MOUNT_TERMINATION_LOG || mount->handle < 0)
-            continue;
-        const char *name = arena_printf(monitor->state->arena, "mounts/%zu", i);
-        member->message_source = file_open(AT_FDCWD, reach(monitor, name), O_RDONLY, 0, 0);
-        member->message_target = file_open(AT_FDCWD, fd_path(mount->handle).text, O_WRONLY, 0, 0);
+    const struct planned_mount *mount = find_termination_log(member->plan);
+    if (!mount)
         return;
-    }
+    const char *name =
+        arena_printf(monitor->state->arena, "mounts/%td", mount - member->plan->mounts);
+    member->message_source = file_open(AT_FDCWD, reach(monitor, name), O_RDONLY, 0, 0);
+    member->message_target = file_open(AT_FDCWD, fd_path(mount->handle).text, O_WRONLY, 0, 0);
 }
 
-/* kubelet reads the end of the file. */
+/* kubelet reads the end of the file, and `kubectl describe` shows it. So our line comes last. */
 static void copy_termination_log(const struct member *member)
 {
-    char message[TERMINATION_MESSAGE_MAX];
+    BUFFER(message);
+    char own[TERMINATION_MESSAGE_MAX];
     off_t end = lseek(member->message_source, 0, SEEK_END);
-    ssize_t size = pread(member->message_source, message, sizeof(message),
-                         LARGER(end - TERMINATION_MESSAGE_MAX, 0));
+    ssize_t size =
+        pread(member->message_source, own, sizeof(own), LARGER(end - TERMINATION_MESSAGE_MAX, 0));
     if (size > 0)
-        fd_write_all(member->message_target, message, (size_t)size);
+        buffer_append(&message, own, (size_t)size);
+    if (member->monitor.explanation) {
+        buffer_append_text(&message,
+                           size > 0 && own[size - 1] != '\n' ? "\nrunmoat: " : "runmoat: ");
+        text_append_escaped(&message, span_of_text(member->monitor.explanation));
+    }
+    if (message.size > 0)
+        fd_write_all(member->message_target, message.data, message.size);
 }
 
 static int create_in_runsc(struct monitor *monitor, struct error *err)
@@ -187,10 +204,12 @@ static int set_up(struct member *member, const struct handshake *handshake, stru
         r = monitor_attach(monitor, NULL, err);
     if (r == 0)
         r = stage_take_sources(handshake->state->arena, bundle, &member->sources, err);
-    if (r < 0)
-        return r;
-    r = namespace_call(monitor->runsc.monitor, add_to_stage, member, err);
-    stage_sources_close(&member->sources);
+    if (r == 0) {
+        r = namespace_call(monitor->runsc.monitor, add_to_stage, member, err);
+        stage_sources_close(&member->sources);
+    }
+    if (r >= 0)
+        r = empty_dirs_watch(monitor, member->plan, err);
     open_termination_log(member);
     bundle_close(bundle);
     return r < 0 ? r : create_in_runsc(monitor, err);
@@ -205,8 +224,12 @@ static int live(struct monitor *monitor)
     monitor_run(monitor);
 
     copy_termination_log(member);
+    empty_dirs_close(monitor);
     record_end(monitor->state, NULL);
     handshake_report_end(monitor);
+    /* Engines hear of it only from the cgroup that they take for the container's. */
+    if (*monitor->reason == REASON_OOM && monitor->state->stands_aside)
+        cgroup_provoke_oom(&monitor->state->cgroup);
     return monitor->status;
 }
 
@@ -219,6 +242,8 @@ void monitor_member(const struct handshake *handshake, struct bundle *bundle)
         .message_source = -1,
         .message_target = -1,
     };
+    if (handshake->state->stands_aside)
+        member.monitor.runsc.to_enter = &handshake->sandbox->cgroup;
     struct error err;
     int r = set_up(&member, handshake, bundle, &err);
     /* It then ends as its pod did, once it is started, and not as a failure to start. */

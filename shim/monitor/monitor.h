@@ -85,8 +85,10 @@ struct monitor {
 
     uint64_t started, time_limit; /* the latter is an exec's own, or 0 */
     _Atomic uint32_t *reason;
-    const char *why; /* the cause, where the reason does not say it all */
+    const char *why;         /* the cause, where the reason does not say it all */
+    const char *explanation; /* what the user was told of the end, if it was runmoat's doing */
     int status;
+    struct empty_dirs *empty_dirs; /* of a member */
 
     uint64_t oom_until; /* see verdict_hear_of_limit */
     bool told_of_forks;

@@ -65,6 +65,12 @@ void verdict_hear_of_limit(struct monitor *monitor, const struct json *message)
     }
 }
 
+static void explain(struct monitor *monitor, const char *text)
+{
+    monitor->explanation = text;
+    monitor_notice(monitor, "%s", text);
+}
+
 /* Its notice and its audit event went out with the kill. */
 static bool died_as_largest(struct monitor *monitor, int status)
 {
@@ -72,6 +78,11 @@ static bool died_as_largest(struct monitor *monitor, int status)
     if (status != EXIT_KILLED || clock_boot_usec() > monitor->oom_until ||
         !atomic_compare_exchange_strong(monitor->reason, &none, REASON_OOM))
         return false;
+    struct arena *arena = monitor->state->arena;
+    monitor->explanation =
+        arena_printf(arena, "out of memory: limit of %s reached; killed its largest process (%s)",
+                     format_size(monitor->sandbox->ledger->memory).text,
+                     verdict_remedy(arena, monitor, "memory"));
     if (!monitor->exec && !monitor->uses_agent)
         cgroup_provoke_oom(&monitor->sandbox->cgroup);
     return true;
@@ -95,9 +106,9 @@ static enum reason sandbox_fate(const struct monitor *monitor, int status)
 static void report_limit(struct monitor *monitor, const char *what, const char *key,
                          const char *value, bool record)
 {
-    ARENA(arena);
-    monitor_notice(monitor, "%s of %s reached; ended it (%s)", what, value,
-                   verdict_remedy(&arena, monitor, key));
+    struct arena *arena = monitor->state->arena;
+    explain(monitor, arena_printf(arena, "%s of %s reached; ended it (%s)", what, value,
+                                  verdict_remedy(arena, monitor, key)));
     if (record)
         record_limit(monitor, key, value);
 }
@@ -140,15 +151,21 @@ int verdict_reach(struct monitor *monitor, int status)
                      arena_printf(&arena, "%" PRIu64, (uint64_t)limits->processes), record);
         return EXIT_KILLED;
     case REASON_OUTPUT_LIMIT:
+        monitor->explanation =
+            "output limit reached; ended it (an operator can raise limits.output)";
         return EXIT_CUT;
     case REASON_ERROR:
-        monitor_notice(monitor, "%s", monitor->why ? monitor->why : "the sandbox failed");
+        explain(monitor, monitor->why ? monitor->why : "the sandbox failed");
         return EXIT_RUNMOAT_FAILED;
     case REASON_DENIED:
         if (monitor->why)
             monitor_notice(monitor, "%s", monitor->why);
+        monitor->explanation = "the profile ended the sandbox for what it tried to reach (see "
+                               "runmoat audit --denied)";
         return EXIT_KILLED;
     case REASON_KILLED:
+        if (!own_cause)
+            monitor->explanation = "the sandbox ended around it";
         return EXIT_KILLED;
     default:
         return status;

@@ -55,6 +55,9 @@ static int prepare(void *context)
     int r = file_set(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
     if (r < 0)
         return r;
+    struct error ignored;
+    if (runsc->to_enter && (r = cgroup_enter(runsc->to_enter, &ignored)) < 0)
+        return r;
     if (command->terminal && (setsid() < 0 || ioctl(command->stdio[0], TIOCSCTTY, 0) < 0))
         return negative_errno();
     /* runsc must be given the cgroup, to size the guest from it, and then joins it twice. */

@@ -22,6 +22,7 @@ struct runsc {
     bool setuid;                  /* setuid programs take effect, where the release can; the same */
     int monitor;                  /* as in hooks/namespace.h */
     const struct cgroup *entered; /* the sandbox's cgroup, if the caller is in it */
+    const struct cgroup *to_enter; /* the same, if the caller is not but runsc must be */
     const char *member; /* the id of a pod's member, or NULL for the sandbox's first container */
 };
 

@@ -152,7 +152,7 @@ int verb_ps(const struct invocation *call, char **args, struct error *err)
     return json_print(pids, err);
 }
 
-/* In runc's shape. A member's figures are those of its whole pod. */
+/* In runc's shape. For a member, see pod_claim_figures. */
 static void add_usage(struct json *data, const struct state *state)
 {
     struct cgroup_usage usage = cgroup_read_usage(&state->cgroup);
