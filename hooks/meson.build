@@ -25,7 +25,7 @@ hooks_sources = files(
     'scratch.c',
     'sized.c',
 )
-hooks_needs = [profiles, libmnl, libsystemd, dependency('threads')]
+hooks_needs = [profiles, libmnl, libsystemd, cc.find_library('m'), dependency('threads')]
 hooks = declare_dependency(
     link_with: static_library('hooks', hooks_sources, dependencies: hooks_needs),
     dependencies: hooks_needs,

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <inttypes.h>
 #include <linux/magic.h>
+#include <math.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -60,7 +61,7 @@ const char *cgroup_file(struct arena *arena, const struct cgroup *cgroup, const 
                         cgroup->path, name);
 }
 
-static uint64_t shares_of(const struct cgroup_limits *limits)
+uint64_t cgroup_cpu_shares(const struct cgroup_limits *limits)
 {
     return SMALLER(LARGER(limits->shares, 2), 262144);
 }
@@ -70,9 +71,12 @@ uint64_t cgroup_cpu_quota(uint64_t cpus)
     return LARGER(cpus / (1000000 / CPU_PERIOD_USEC), 1000);
 }
 
+/* As runc 1.3.2 and later, and crun: the curve that maps the least, the default and the most of
+ * one scale (2, 1024, 262144) to those of the other (1, 100, 10000). */
 uint64_t cgroup_cpu_weight(const struct cgroup_limits *limits)
 {
-    return 1 + (shares_of(limits) - 2) * 9999 / 262142;
+    double bits = log2((double)cgroup_cpu_shares(limits));
+    return (uint64_t)ceil(pow(10, (bits - 1) * (bits + 126) / 612));
 }
 
 static int set_text(const struct cgroup *cgroup, const char *name, const char *text,
@@ -121,7 +125,7 @@ static int limit_v1(const struct cgroup *cgroup, const struct cgroup_limits *lim
         r = set(cgroup, "memory.memsw.limit_in_bytes", hard, err);
 
     if (r == 0 && limits->shares > 0)
-        r = set(cgroup, "cpu.shares", shares_of(limits), err);
+        r = set(cgroup, "cpu.shares", cgroup_cpu_shares(limits), err);
     return r;
 }
 

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/span.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "hooks/cgroup/files.h"
@@ -13,6 +14,7 @@
 #define SERVICE "org.freedesktop.systemd1"
 #define OBJECT "/org/freedesktop/systemd1"
 #define MANAGER "org.freedesktop.systemd1.Manager"
+#define PRIVATE_ADDRESS "unix:path=/run/systemd/private"
 #define TIMEOUT_USEC (60 * USEC_PER_SEC)
 #define STOP_TIMEOUT_USEC (2 * USEC_PER_SEC)
 #define TIMER_ACCURACY_USEC USEC_PER_SEC
@@ -46,9 +48,22 @@ static int on_job_removed(sd_bus_message *message, void *context, UNUSED sd_bus_
     return 0;
 }
 
+/* A host with no D-Bus daemon, such as a node of kind, still has systemd's own socket. That is
+ * second choice, since there systemd sends every unit's signals unasked. */
+static int connect_to_systemd(sd_bus **bus)
+{
+    int r = sd_bus_open_system(bus);
+    if (r != -ENOENT && r != -ECONNREFUSED)
+        return r;
+    r = sd_bus_new(bus);
+    if (r >= 0)
+        r = sd_bus_set_address(*bus, PRIVATE_ADDRESS);
+    return r < 0 ? r : sd_bus_start(*bus);
+}
+
 static int request_open(struct bus_call *request, const char *method)
 {
-    int r = sd_bus_open_system(&request->bus);
+    int r = connect_to_systemd(&request->bus);
     if (r >= 0)
         r = sd_bus_match_signal_async(request->bus, NULL, SERVICE, OBJECT, MANAGER, "JobRemoved",
                                       on_job_removed, NULL, request);
@@ -90,6 +105,42 @@ static int append_number(sd_bus_message *call, const char *name, uint64_t value)
     return sd_bus_message_append(call, "(sv)", name, "t", value);
 }
 
+int scope_cpu_mask(const char *list, uint8_t mask[CPU_MASK_SIZE])
+{
+    uint64_t size = 0, first, last;
+    memset(mask, 0, CPU_MASK_SIZE);
+    for (struct span rest = span_of_text(list), range; span_take_field(&rest, ',', &range);) {
+        if (range.size == 0)
+            continue;
+        if (!span_take_decimal(&range, &first))
+            return -EINVAL;
+        last = first;
+        if ((span_accept(&range, "-") && !span_take_decimal(&range, &last)) || range.size > 0 ||
+            first > last || last / 8 >= CPU_MASK_SIZE)
+            return -EINVAL;
+        for (uint64_t cpu = first; cpu <= last; cpu++)
+            mask[cpu / 8] |= 1U << (cpu % 8);
+        size = LARGER(size, last / 8 + 1);
+    }
+    return (int)size;
+}
+
+static int append_cpuset(sd_bus_message *call, const char *list)
+{
+    uint8_t mask[CPU_MASK_SIZE];
+    int size = scope_cpu_mask(list, mask);
+    int r = size < 0 ? size : sd_bus_message_open_container(call, 'r', "sv");
+    if (r >= 0)
+        r = sd_bus_message_append(call, "s", "AllowedCPUs");
+    if (r >= 0)
+        r = sd_bus_message_open_container(call, 'v', "ay");
+    if (r >= 0)
+        r = sd_bus_message_append_array(call, 'y', mask, (size_t)size);
+    for (int depth = 2; r >= 0 && depth > 0; depth--)
+        r = sd_bus_message_close_container(call);
+    return r;
+}
+
 static int append_limits(sd_bus_message *call, const struct cgroup_limits *limits)
 {
     int r = append_number(call, "MemoryMax", limits->memory + limits->headroom);
@@ -104,7 +155,11 @@ static int append_limits(sd_bus_message *call, const struct cgroup_limits *limit
     if (r >= 0 && cgroup_is_v2())
         r = append_number(call, "MemorySwapMax", 0);
     if (r >= 0 && limits->shares > 0)
-        r = append_number(call, "CPUWeight", cgroup_cpu_weight(limits));
+        r = cgroup_is_v2() ? append_number(call, "CPUWeight", cgroup_cpu_weight(limits))
+                           : append_number(call, "CPUShares", cgroup_cpu_shares(limits));
+    /* On v1 systemd leaves that hierarchy alone. */
+    if (r >= 0 && limits->cpuset && cgroup_is_v2())
+        r = append_cpuset(call, limits->cpuset);
     return r < 0 ? r : sd_bus_message_close_container(call);
 }
 

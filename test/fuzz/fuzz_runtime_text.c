@@ -1,10 +1,10 @@
-/* The short texts that the runtime reads: a cgroupsPath, runsc's version and trace, and a
+/* The short texts that the runtime reads: a cgroupsPath, a cpuset, runsc's version and trace, and a
  * command line. */
 #include <string.h>
 
 #include "base/text.h"
 #include "cli/options.h"
-#include "hooks/cgroup/cgroup.h"
+#include "hooks/cgroup/scope.h"
 #include "shim/runsc/runsc.h"
 #include "shim/runsc/trace.h"
 #include "test/fuzz/fuzz.h"
@@ -43,6 +43,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = arena_copy(&arena, data, size);
     check_cgroup(&arena, text, false);
     check_cgroup(&arena, text, true);
+    uint8_t mask[CPU_MASK_SIZE];
+    int used = scope_cpu_mask(text, mask);
+    REQUIRE(used <= 0 || (used <= CPU_MASK_SIZE && mask[used - 1] != 0));
     REQUIRE(runsc_parse_release(text) == 0 || text_after(text, "runsc version "));
     REQUIRE(!trace_is_refused_fork(span_of(data, size)) || size >= 4);
     check_command_line(&arena, text);

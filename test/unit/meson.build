@@ -18,6 +18,7 @@ unit_tests = {
     'base_text': base,
     'collect': job_collect,
     'facts': shim,
+    'cgroup_cpu': hooks,
     'cgroup_name': hooks,
     'command_line': shim,
     'job_text': job_client,

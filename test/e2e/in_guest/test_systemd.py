@@ -57,6 +57,25 @@ def test_the_scope_is_made_updated_and_stopped(docker):
     wait_for(lambda: not deadline_units(), deadline_units)
 
 
+def test_systemd_is_reached_with_no_bus_and_told_of_the_cpus(bundle):
+    box = bundle("sleep", "1000")
+    box.spec["linux"]["resources"] = {"cpu": {"cpus": "1", "shares": 1024}}
+    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /run/dbus && exec "$@"', "-"]
+    assert run(*hide, "busctl", "list").returncode != 0
+    box.command = [*hide, *box.command]
+    box.start()
+    scope = cgroup_of(box.pid)
+    assert deadline_of(scope.name)
+    box("update", "--memory=300m", box.id, check=True)
+
+    output("systemctl", "daemon-reload")
+    found = [(scope / name).read_text() for name in ("cpuset.cpus", "cpu.weight", "memory.max")]
+    assert found == ["1\n", "100\n", f"{300 << 20}\n"]
+    assert output("systemctl", "show", "--value", "--property=AllowedCPUs", scope.name) == "1"
+    box("delete", "--force", box.id, check=True)
+    assert not scope.exists()
+
+
 def test_the_scope_enforces_the_clock_when_no_runmoat_process_can(docker):
     container = docker.start("bb", "sleep", "1000", profile={"limits": {"time": "10s"}})
     # Killing them would end the sandbox at once. Stopped, they neither act nor take it along.
