@@ -162,13 +162,6 @@ int process_start_thread(void *(*run)(void *), void *context, size_t stack_size)
     return -code;
 }
 
-char *program_find(struct arena *arena, const char *name)
-{
-    const char *directories = getenv("PATH");
-    char *path = directories ? find_in(arena, directories, name) : NULL;
-    return path ? path : find_in(arena, SYSTEM_PATH, name);
-}
-
 static char *find_beside_self(struct arena *arena, const char *name)
 {
     struct stat program, directory, helper;
@@ -192,4 +185,13 @@ static char *find_beside_self(struct arena *arena, const char *name)
 char *program_find_helper(struct arena *arena, const char *name)
 {
     return find_beside_self(arena, name) ?: find_in(arena, RUNMOAT_LIBEXECDIR, name);
+}
+
+char *program_find(struct arena *arena, const char *name)
+{
+    const char *directories = getenv("PATH");
+    char *path = find_beside_self(arena, arena_printf(arena, "bundled/%s", name));
+    if (!path && directories)
+        path = find_in(arena, directories, name);
+    return path ? path : find_in(arena, SYSTEM_PATH, name);
 }

@@ -44,7 +44,8 @@ MUST_CHECK int process_run(const struct spawn *spawn, int timeout_ms, struct buf
 /* Nobody joins the thread, and it takes no signal, since those are for the event loop. */
 MUST_CHECK int process_start_thread(void *(*run)(void *), void *context, size_t stack_size);
 
-/* Looks in the absolute directories of $PATH, then in SYSTEM_PATH, since engines may give no PATH.
+/* Looks in bundled/ beside the running program, which only the node installer's releases have; then
+ * in the absolute directories of $PATH; then in SYSTEM_PATH, since engines may give no PATH.
  * Returns NULL if it is in none. */
 char *program_find(struct arena *arena, const char *name);
 /* One of runmoat's own programs: beside the running one, even if that has since been replaced, else
