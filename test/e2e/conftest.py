@@ -14,6 +14,7 @@ from lab.audit import AuditLog
 from lab.bundle import Bundle
 from lab.docker import VERSIONS, Docker, SystemDocker
 from lab.guest import Guest
+from lab.guest_kube import GuestNode
 from lab.internet import Internet
 from lab.kube import Kube
 from lab.leftovers import Leftovers
@@ -125,7 +126,7 @@ def ctr(request, switch_to):
 
 @pytest.fixture(scope="session")
 def kube(request, switch_to):
-    return switch_to(Kube(request.param))
+    return switch_to(GuestNode() if IN_GUEST else Kube(request.param))
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """Runs the tests marked `guest`, and those in in_guest/, on systemd and cgroup v2."""
 
+import os
 import re
 
 from lab import REPO
+from lab.guest_kube import ControlPlane
 
 
 def marked_files():
@@ -18,3 +20,14 @@ def test_docker_on_systemd_and_cgroup_v2(guest):
     print(result.stdout, result.stderr)
     assert result.returncode == 0
     assert re.search(r"\d+ passed", result.stdout)
+
+
+if "RUNMOAT_SOAK" in os.environ:
+
+    def test_pods_under_kubelet_on_systemd_and_cgroup_v2(guest):
+        """A long test. RUNMOAT_PODS picks among them, as pytest's -k does."""
+        files = ["e2e/in_guest/test_kubelet.py", "e2e/test_pods.py", "e2e/test_pod_policy.py"]
+        flags = ["-v", "--durations=5", "-k", os.environ.get("RUNMOAT_PODS", "")]
+        with ControlPlane(guest):
+            result = guest.pytest(*flags, *files, timeout=7200, stdout=None, stderr=None)
+        assert result.returncode == 0

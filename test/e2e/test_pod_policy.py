@@ -93,7 +93,7 @@ def test_privileged_and_the_hosts_namespaces_give_nothing(kube):
         [ "$(id -u)" = 0 ] && echo root
         grep -q '^CapEff.*[1-9]' /proc/self/status && echo capabilities
         cat /proc/*/comm 2>/dev/null | grep -q kubelet && echo host-processes
-        nc -w 10 192.0.2.1 6443 </dev/null 2>/dev/null && echo host-network
+        nc -w 10 192.0.2.1 10250 </dev/null 2>/dev/null && echo host-network
         [ -e "/dev/shm/$MARKER" ] && echo host-ipc
         [ -e /dev/kmsg ] && echo host-devices
         true

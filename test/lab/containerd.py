@@ -35,10 +35,11 @@ NETWORK = {
 }
 
 
-def configuration(version):
+def configuration(version, systemd=False):
     """The example, then a handler for each other profile and what the lab's limits need."""
     example = (EXAMPLES / f"containerd-v{version}.toml").read_text()
-    example = example.replace("SystemdCgroup = true", "SystemdCgroup = false")
+    driver = f"SystemdCgroup = {json.dumps(systemd)}"
+    example = example.replace("SystemdCgroup = true", driver)
     if version == 2:
         cri = 'plugins."io.containerd.grpc.v1.cri"'
         pause = f'sandbox_image = "{IMAGE}"'
@@ -50,7 +51,7 @@ def configuration(version):
         [{cri}.containerd.runtimes.{name}]
         runtime_type = "io.containerd.runc.v2"
         pod_annotations = ["runmoat.*"]
-        options = {{ BinaryName = "{name}" }}"""
+        options = {{ BinaryName = "{name}", {driver} }}"""
         for name in profiles.runtimes()
         if name != "runmoat"
     )
@@ -63,14 +64,16 @@ def configuration(version):
         bin_dir = "{CNI}"
         [plugins."io.containerd.internal.v1.opt"]
         path = "/var/lib/containerd/opt"
+        [{cri}.containerd.runtimes.runc.options]
+        {driver}
         {handlers}\n"""
 
 
 class Containerd:
     """Runs the daemon for the length of a `with` block. Calling it runs ctr."""
 
-    def __init__(self, version=VERSIONS[-1], namespace="default"):
-        self.version, self.namespace = version, namespace
+    def __init__(self, version=VERSIONS[-1], namespace="default", systemd=False):
+        self.version, self.namespace, self.systemd = version, namespace, systemd
         package, self.config_version = RELEASES[version]
         self.bin = CACHE / package / "usr/bin"
 
@@ -89,7 +92,9 @@ class Containerd:
         output("mount", "-t", "tmpfs", "-o", "mode=711", "lab", "/var/lib/containerd")
         Path("/etc/cni/net.d").mkdir(parents=True, exist_ok=True)
         Path("/etc/cni/net.d/lab.conflist").write_text(json.dumps(NETWORK))
-        Path("/run/lab/containerd.toml").write_text(configuration(self.config_version))
+        Path("/run/lab/containerd.toml").write_text(
+            configuration(self.config_version, self.systemd)
+        )
         self.start_daemon()
         # The default command makes it serve as the pause container too.
         pause = ["sh", "-c", "trap exit TERM INT; sleep 1000000 & wait"]

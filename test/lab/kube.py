@@ -3,13 +3,15 @@
 import json
 import os
 import secrets
-from contextlib import ExitStack
+import ssl
+from contextlib import ExitStack, closing
+from http.client import HTTPSConnection
 from pathlib import Path
 
 from lab import CACHE, profiles
 from lab.containerd import EXAMPLES, IMAGE, VERSIONS, Containerd
 from lab.host import put_on_path
-from lab.process import Daemon, output, run, wait_for
+from lab.process import TIMEOUT, Daemon, output, run, wait_for
 
 BIN = CACHE / "kubernetes/env/bin"
 HOME = Path("/run/lab/kube")
@@ -44,7 +46,6 @@ KUBELET = {
     "kind": "KubeletConfiguration",
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
-    "cgroupDriver": "cgroupfs",
     "clusterDNS": [NODE_ADDRESS],
     "clusterDomain": "cluster.local",
     "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
@@ -54,6 +55,16 @@ KUBELET = {
     "featureGates": {"KubeletCrashLoopBackOffMax": True},
     "imageGCHighThresholdPercent": 100,
 }
+
+
+def ask(path):
+    """The API server's answer, or None for an error. Polling costs far less so than by kubectl."""
+    unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+    with closing(HTTPSConnection("127.0.0.1", 6443, timeout=TIMEOUT, context=unverified)) as api:
+        api.request("GET", path, headers={"Authorization": "Bearer lab"})
+        answer = api.getresponse()
+        return answer.read().decode(errors="replace") if answer.status == 200 else None
 
 
 def container(script, name="main", **fields):
@@ -71,9 +82,10 @@ def shared_volume():
 class Pod:
     def __init__(self, kube, name):
         self.kube, self.name = kube, name
+        self.path = f"/api/v1/namespaces/default/pods/{name}"
 
     def get(self):
-        return json.loads(self.kube.output("get", "pod", self.name, "-o", "json"))
+        return json.loads(ask(self.path))
 
     def status(self, name="main"):
         """The status of one container; empty until kubelet has reported it."""
@@ -100,6 +112,8 @@ class Pod:
         return self.wait_until(lambda: self.status(name).get("state", {}).get("terminated"))
 
     def logs(self, name="main", *flags):
+        if not flags:
+            return ask(f"{self.path}/log?container={name}") or ""
         return self.kube("logs", self.name, "-c", name, *flags).stdout
 
     def exec(self, *command, name="main", flags=(), **options):
@@ -117,9 +131,11 @@ class Pod:
 class Kube:
     """Runs the node for the length of a `with` block. Calling it runs kubectl."""
 
+    systemd = False
+
     def __init__(self, version=VERSIONS[-1]):
         self.version = version
-        self.containerd = Containerd(version, namespace="k8s.io")
+        self.containerd = Containerd(version, namespace="k8s.io", systemd=self.systemd)
         self.created = []
 
     def __call__(self, *args, **options):
@@ -160,8 +176,7 @@ class Kube:
         with self._stack:
             self._prepare_host()
             self._start_api_server()
-            self._stack.enter_context(self.containerd)
-            self._start_kubelet()
+            self._start_node()
             self._add_objects()
             self._stack = self._stack.pop_all()
         return self
@@ -200,6 +215,7 @@ class Kube:
         self._start(
             "kube-apiserver",
             f"--advertise-address={NODE_ADDRESS}",
+            "--authorization-mode=RBAC",
             "--cert-dir=certs",
             "--etcd-servers=http://127.0.0.1:2379",
             "--kubelet-preferred-address-types=InternalIP",
@@ -211,16 +227,19 @@ class Kube:
             "--token-auth-file=tokens.csv",
         ).wait_until(lambda: self("get", "--raw", "/readyz").returncode == 0)
 
-    def _start_kubelet(self):
+    def _start_node(self):
+        self._stack.enter_context(self.containerd)
         # It may be unable to lower its own score.
         score = int(Path(f"/proc/{os.getpid()}/oom_score_adj").read_text())
-        (HOME / "kubelet.json").write_text(json.dumps({**KUBELET, "oomScoreAdj": score}))
+        own = {"oomScoreAdj": score, "cgroupDriver": "systemd" if self.systemd else "cgroupfs"}
+        (HOME / "kubelet.json").write_text(json.dumps({**KUBELET, **own}))
         self._start(
             "kubelet",
             "--config=kubelet.json",
             f"--kubeconfig={Path.home()}/.kube/config",
+            "--hostname-override=node1",
             f"--node-ip={NODE_ADDRESS}",
-        ).wait_until(lambda: " Ready" in self("get", "node").stdout)
+        ).wait_until(lambda: '"KubeletReady"' in ask("/api/v1/nodes"))
 
     def _add_objects(self):
         self.output("apply", "-f", EXAMPLES / "runtimeclass.yaml")

@@ -1,10 +1,13 @@
 """Running commands and waiting for conditions."""
 
+import os
 import subprocess
 import time
 from pathlib import Path
 
-TIMEOUT = 120
+# Everything takes longer in the emulated guest.
+PATIENCE = 5 if os.environ.get("RUNMOAT_LAB") == "guest" else 1
+TIMEOUT = 120 * PATIENCE
 
 
 def run(*argv, check=False, **options):
@@ -30,14 +33,14 @@ def output(*argv, **options):
 
 def wait_for(condition, what=None, timeout=60):
     """Returns the first true value of `condition()`. `what` may be a function, for late detail."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + timeout * PATIENCE
     pause = 0.01
     while not (value := condition()):
         if time.monotonic() > deadline:
             detail = what() if callable(what) else what or condition
-            raise AssertionError(f"waited {timeout} s in vain for {detail}")
+            raise AssertionError(f"waited {timeout * PATIENCE} s in vain for {detail}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.25)
+        pause = min(pause * 1.5, 0.25 * PATIENCE)
     return value
 
 
