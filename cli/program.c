@@ -54,15 +54,20 @@ static const struct verb verbs[] = {
     { "events", RUNMOAT, "[--stats] [--interval TIME] ID", "Print a container's resource use" },
     { "features", RUNMOAT, "", "Print what engines may ask of this runtime" },
     { "job", RUNMOAT,
-      "[--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... [--json] "
+      "[--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... "
+      "[--json | --events] "
       "[--rootfs DIR | --image NAME] [--workdir DIR] [--ask] [--secret BROKER=FILE]... "
-      "-- COMMAND...",
-      "Run a command in a fresh sandbox, with files in and results out", EXIT_RUNMOAT_FAILED },
+      "{--python | -- COMMAND...}",
+      "Run a command, or the Python on stdin, in a fresh sandbox, with files in and results out",
+      EXIT_RUNMOAT_FAILED },
     { "session", RUNMOAT,
       "start [--in PATH]... [--time TIME] [--idle TIME] [--output SIZE] [--env NAME=VALUE]... "
       "[--rootfs DIR | --image NAME] [--workdir DIR] [--secret BROKER=FILE]... [--json] | "
+      "run ID [--context NAME] [--cwd DIR] [--in PATH]... [--out DIR] [--time TIME] "
+      "[--output SIZE] [--env NAME=VALUE]... [--json | --events] | "
+      "interrupt ID [--context NAME] [--json] | context ID list|restart|drop [NAME] [--json] | "
       "exec ID [--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... "
-      "[--json] -- COMMAND... | put ID PATH... | get ID --out DIR [--json] [PATH...] | "
+      "[--json | --events] -- COMMAND... | put ID PATH... | get ID --out DIR [--json] [PATH...] | "
       "list [--json] | stop ID",
       "Keep one sandbox across several calls", EXIT_RUNMOAT_FAILED },
     { "pool", POOL,

@@ -154,8 +154,8 @@ void monitor_release_signals(struct monitor *monitor)
 {
     while (monitor->held_signals[0] != 0 && monitor->phase == PHASE_RUNNING &&
            monitor->sandbox->ledger->status != STATUS_PAUSED &&
-           (!monitor->exec || monitor->guest_pid > 0) && task_count(monitor, on_signal_sent) == 0 &&
-           !must_settle(monitor)) {
+           (!monitor->exec || monitor->uses_agent || monitor->guest_pid > 0) &&
+           task_count(monitor, on_signal_sent) == 0 && !must_settle(monitor)) {
         int number = (unsigned char)monitor->held_signals[0];
         unhold(monitor, number);
         send_signal(monitor, number);

@@ -12,6 +12,7 @@ fuzz_targets = {
     'channel': channel,
     'inputs': job_keeper,
     'job': job_client,
+    'records': job_client,
     'unpack': job_unpack,
     'audit_event': admin,
     'engine_config': admin,
