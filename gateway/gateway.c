@@ -17,6 +17,30 @@
 /* For what the workload wrote just before it exited. */
 #define STOP_GRACE (100 * USEC_PER_MS)
 
+static void fill_budgets(struct gateway *gateway)
+{
+    gateway->send_budget = gateway->policy->limits.sent;
+    gateway->lookup_budget = gateway->policy->limits.lookups;
+}
+
+bool gateway_count_lookup(struct gateway *gateway)
+{
+    gateway->totals.lookups++;
+    if (gateway->lookup_budget == 0)
+        return false;
+    gateway->lookup_budget--;
+    return true;
+}
+
+static void refill_budgets(void *argument)
+{
+    struct gateway *gateway = argument;
+    while (task_wait(NULL, clock_boot_usec() + gateway->policy->limits.refill) == -ETIMEDOUT) {
+        fill_budgets(gateway);
+        report_refill(gateway);
+    }
+}
+
 static int prepare(struct gateway *gateway, struct arena *arena, struct error *err)
 {
     struct settings settings;
@@ -25,7 +49,7 @@ static int prepare(struct gateway *gateway, struct arena *arena, struct error *e
         return r;
     gateway->profile = settings.profile;
     gateway->policy = &gateway->profile.network;
-    gateway->send_budget = gateway->policy->limits.sent;
+    fill_budgets(gateway);
     gateway->names = names_new(arena);
     gateway->report = report_new(arena, gateway->policy);
 
@@ -52,6 +76,8 @@ static int start(struct gateway *gateway)
     sockets_watch_dialler();
     task_start(serve_rejects, gateway, NULL);
     task_start(serve_dns_datagrams, gateway, NULL);
+    if (gateway->policy->limits.refill > 0)
+        task_start(refill_budgets, gateway, NULL);
     start_listeners(gateway);
     return 0;
 }

@@ -21,7 +21,7 @@ struct gateway {
     char hostname[256]; /* the sandbox's */
     struct totals totals;
 
-    uint64_t send_budget;
+    uint64_t send_budget, lookup_budget; /* what is left until the next refill */
     uint64_t open_connections;
     struct waiters connection_closed;
     bool asking;
@@ -42,6 +42,9 @@ struct broker_service {
     void (*serve)(struct gateway *gateway, const struct broker *broker,
                   struct socket_stream *inside);
 };
+
+/* False if network.limits.lookups has no room for it. */
+bool gateway_count_lookup(struct gateway *gateway);
 
 /* Returns the exit status. `service` may be NULL. */
 int gateway_run(const struct broker_service *service);

@@ -57,12 +57,12 @@ static int look_up(struct gateway *gateway, const struct dns_query *query, struc
     struct address nearby;
     if (find_nearby(gateway, query, valid ? name.text : NULL, fields, &nearby)) {
         *ret_address = query->type == DNS_TYPE_A ? address_ipv4(nearby) : 0;
-        gateway->totals.lookups++;
+        gateway_count_lookup(gateway);
         return 0;
     }
     int r = valid ? check_name(gateway, name.text, fields, err)
                   : fail(err, DENIED, "it is not a host name");
-    if (gateway->totals.lookups++ >= limits->lookups && r >= 0)
+    if (!gateway_count_lookup(gateway) && r >= 0)
         return report_limit(gateway, LIMIT_LOOKUPS, err);
     if (r < 0 || query->type != DNS_TYPE_A)
         return r;

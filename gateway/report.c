@@ -89,6 +89,11 @@ int report_limit(struct gateway *gateway, enum network_limit limit, struct error
     return DENIED_BY_LIMIT;
 }
 
+void report_refill(struct gateway *gateway)
+{
+    gateway->report->reached[LIMIT_LOOKUPS] = gateway->report->reached[LIMIT_SENT] = false;
+}
+
 static void plan_flush(struct report *report);
 
 static int on_flush(UNUSED sd_event_source *source, UNUSED uint64_t due, void *context)

@@ -26,6 +26,8 @@ bool is_denial(int code);
 MUST_CHECK int decision_to_error(struct decision decision, struct error *err);
 /* Says so, the first time, and returns DENIED_BY_LIMIT. */
 int report_limit(struct gateway *gateway, enum network_limit limit, struct error *err);
+/* The budgets are full again, so reaching one is news again. */
+void report_refill(struct gateway *gateway);
 
 struct attempt {
     const char *event;

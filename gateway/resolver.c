@@ -265,7 +265,7 @@ int resolver_resolve(struct gateway *gateway, const struct candidates *candidate
     for (size_t i = 0; i < candidates->count && status != ARES_ETIMEOUT; i++) {
         struct cached_name *entry = find_entry(resolver, &candidates->names[i]);
         if (!entry->pending && entry->expires <= clock_boot_usec()) {
-            if (gateway->totals.lookups++ >= gateway->policy->limits.lookups)
+            if (!gateway_count_lookup(gateway))
                 return report_limit(gateway, LIMIT_LOOKUPS, err);
             send_query(resolver, entry);
         }

@@ -1,6 +1,5 @@
 #include "profiles/job.h"
 
-#include "base/text.h"
 #include "base/units.h"
 #include "profiles/file_type.h"
 
@@ -23,14 +22,6 @@ static int read_types(const struct reader *reader, UNUSED const struct field *fi
     return reader_list(reader, &item, value, sizeof(char *), target, NULL);
 }
 
-static int read_sleep(const struct reader *reader, const struct field *field,
-                      const struct json *value, void *target)
-{
-    *(uint64_t *)target = 0;
-    return text_is(json_as_string(value), "never") ? 0
-                                                   : read_duration(reader, field, value, target);
-}
-
 const struct field job_fields[] = {
     /* A file is judged whole, in memory. */
     { "file_size", read_size, AT(file_size), .most = GIB },
@@ -44,7 +35,7 @@ const struct field job_fields[] = {
     { "audit_content", read_bool, AT(audit_content) },
     { "idle", read_duration, AT(idle), .least = USEC_PER_MS, .most = USEC_PER_SEC * 86400 * 20 },
     { "sessions", read_count, AT(sessions), .most = 4096 },
-    { "sleep", read_sleep, AT(sleep), .least = USEC_PER_MS, .most = USEC_PER_SEC * 86400 * 20 },
+    { "sleep", read_period, AT(sleep), .least = USEC_PER_MS, .most = USEC_PER_SEC * 86400 * 20 },
     { "expiry", read_duration, AT(expiry), .least = USEC_PER_SEC,
       .most = USEC_PER_SEC * 86400 * 3650 },
     { "sleep_quota", read_size, AT(sleep_quota), .most = GIB * 1024 * 1024 },

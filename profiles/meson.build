@@ -5,6 +5,7 @@ shipped_names = [
     'default',
     'dev',
     'public',
+    'service',
     'strict',
 ]
 shipped_rows = []

@@ -248,6 +248,8 @@ static const struct field limit_fields[] = {
     { "lookups", read_count, AT(limits.lookups) },
     { "names", read_count, AT(limits.names), .least = 1, .most = 16384 },
     { "sent", read_size, AT(limits.sent), .most = GIB * 1024 * 1024 },
+    { "refill", read_period, AT(limits.refill), .least = USEC_PER_SEC,
+      .most = USEC_PER_SEC * 86400 * 3650 },
     { "audit_events", read_count, AT(limits.audit_events), .most = UINT32_MAX },
     { 0 },
 };

@@ -60,7 +60,8 @@ struct network_limits {
     uint64_t connections; /* open at once */
     uint64_t lookups;
     uint64_t names;
-    uint64_t sent; /* bytes */
+    uint64_t sent;   /* bytes */
+    uint64_t refill; /* how often `lookups` and `sent` start afresh, in microseconds; 0 for never */
     uint64_t audit_events;
 };
 

@@ -26,6 +26,7 @@ struct limits {
     uint64_t time;         /* microseconds */
     uint64_t output;       /* for the container, and for each exec */
     uint64_t output_total; /* for all execs together */
+    uint64_t refill;       /* how often those two start afresh, in microseconds; 0 for never */
     uint64_t execs;        /* running at once */
 };
 

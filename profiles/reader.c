@@ -238,6 +238,17 @@ int read_duration(const struct reader *reader, const struct field *field, const 
     return read_quantity(reader, field, value, &kind, target);
 }
 
+int read_period(const struct reader *reader, const struct field *field, const struct json *value,
+                void *target)
+{
+    static const struct quantity kind = { parse_duration, format_duration,
+                                          "a duration such as \"90s\" or \"1h\", or \"never\"" };
+    *(uint64_t *)target = 0;
+    return text_is(json_as_string(value), "never")
+               ? 0
+               : read_quantity(reader, field, value, &kind, target);
+}
+
 int read_string(const struct reader *reader, UNUSED const struct field *field,
                 const struct json *value, void *target)
 {

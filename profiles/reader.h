@@ -56,6 +56,7 @@ field_reader read_count;      /* uint64_t */
 field_reader read_millionths; /* uint64_t */
 field_reader read_size;       /* uint64_t bytes */
 field_reader read_duration;   /* uint64_t microseconds */
+field_reader read_period;     /* the same, or "never" for 0 */
 field_reader read_string;     /* const char *, not empty */
 field_reader read_path;       /* const char *: absolute, and made clean */
 field_reader read_strings;    /* const char *const *, each trimmed, ended by NULL */

@@ -91,6 +91,16 @@ static int read_nothing(UNUSED const struct reader *reader, UNUSED const struct 
     return 0;
 }
 
+/* "never" is the longest time that can be named, so that no clock needs a case for it. */
+static int read_time(const struct reader *reader, const struct field *field,
+                     const struct json *value, void *target)
+{
+    int r = read_period(reader, field, value, target);
+    if (*(uint64_t *)target == 0)
+        *(uint64_t *)target = TIME_MAX;
+    return r;
+}
+
 static const struct field limit_fields[] = {
     { "cpus", read_millionths, AT(limits.cpus), .least = CPUS_MIN, .most = UINT64_C(4096000000) },
     { "memory", read_size, AT(limits.memory), .least = MEMORY_MIN, .most = BYTES_MAX },
@@ -98,9 +108,10 @@ static const struct field limit_fields[] = {
     { "open_files", read_count, AT(limits.open_files), .least = 16, .most = 1048576 },
     { "scratch", read_size, AT(limits.scratch), .least = MIB, .most = BYTES_MAX },
     { "scratch_files", read_count, AT(limits.scratch_files), .least = 64, .most = UINT32_MAX },
-    { "time", read_duration, AT(limits.time), .least = USEC_PER_MS, .most = TIME_MAX },
+    { "time", read_time, AT(limits.time), .least = USEC_PER_MS, .most = TIME_MAX },
     { "output", read_size, AT(limits.output), .least = 1, .most = BYTES_MAX },
     { "output_total", read_size, AT(limits.output_total), .least = 1, .most = BYTES_MAX },
+    { "refill", read_period, AT(limits.refill), .least = USEC_PER_SEC, .most = TIME_MAX },
     { "execs", read_count, AT(limits.execs), .most = 4096 },
     { 0 },
 };

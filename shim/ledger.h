@@ -66,6 +66,9 @@ struct ledger {
     _Atomic uint64_t input_records; /* about how many bytes of `input` events a job has written */
 
     _Atomic uint32_t protocol; /* what its monitor speaks: see shim/container/legacy.h */
+
+    /* What each output account had kept at the last refill, which no longer counts. */
+    _Atomic uint64_t container_output_forgiven, exec_output_forgiven;
 };
 
 _Static_assert(sizeof(struct ledger) <= LEDGER_SIZE, "the ledger is one page");

@@ -6,9 +6,10 @@ static const struct {
     field_reader *read;
     const char *definition; /* in shapes.json */
 } kinds[] = {
-    { read_bool, "boolean" }, { read_count, "count" },       { read_millionths, "number" },
-    { read_size, "size" },    { read_duration, "duration" }, { read_string, "string" },
-    { read_path, "path" },    { read_strings, "strings" },   { read_paths, "paths" },
+    { read_bool, "boolean" },  { read_count, "count" },       { read_millionths, "number" },
+    { read_size, "size" },     { read_duration, "duration" }, { read_string, "string" },
+    { read_path, "path" },     { read_strings, "strings" },   { read_paths, "paths" },
+    { read_period, "period" },
 };
 
 static void describe_object(struct json *schema, const struct field *fields);

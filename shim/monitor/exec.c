@@ -286,6 +286,7 @@ void monitor_exec(const struct handshake *handshake, const struct process_plan *
         .own_limit = output_limit,
         .shared = &sandbox->exec_output,
         .shared_limit = sandbox->output_total,
+        .forgiven = &sandbox->exec_output_forgiven,
         .allowance = SMALLER(ALLOWANCE_MAX, sandbox->output / ALLOWANCE_SHARE),
     };
 

@@ -87,14 +87,20 @@ struct monitor handshake_container_monitor(const struct handshake *handshake,
     own->output = plan->limits.output;
     own->output_total = plan->limits.output_total;
 
+    /* A member that asked for less than its pod has gets that much once. A job's result is no log.
+     */
+    bool refills =
+        plan->limits.refill > 0 && own->output >= sandbox->output && !handshake->uses_agent;
     struct monitor monitor = handshake_monitor(handshake, kind);
     monitor.reason = &own->reason;
     monitor.relay = (struct relay){
         .terminal = plan->terminal,
         .own = &own->container_output,
-        .own_limit = own->output,
+        .own_limit = refills ? UINT64_MAX : own->output,
         .shared = &sandbox->container_output,
         .shared_limit = sandbox->output,
+        .forgiven = &sandbox->container_output_forgiven,
+        .resumes = refills,
     };
     return monitor;
 }

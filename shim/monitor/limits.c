@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/process.h"
 #include "base/units.h"
 #include "hooks/reserve.h"
@@ -35,12 +36,25 @@ bool limits_killed_everything(void)
     return backstop_fired;
 }
 
+static int on_refill(sd_event_source *source, UNUSED uint64_t due, void *context)
+{
+    const struct monitor *monitor = context;
+    struct ledger *ledger = monitor->state->ledger;
+    ledger->container_output_forgiven = ledger->container_output.kept;
+    ledger->exec_output_forgiven = ledger->exec_output.kept;
+    sd_event_source_set_time_relative(source, monitor->profile->limits.refill);
+    return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+}
+
 int limits_start_clock(struct monitor *monitor, struct error *err)
 {
     struct ledger *ledger = monitor->state->ledger;
     int r = monitor_set_deadline(monitor, ledger->started + ledger->time, err);
     if (r < 0)
         return r;
+    uint64_t refill = monitor->profile->limits.refill;
+    if (refill > 0 && (r = monitor_at(monitor, clock_boot_usec() + refill, on_refill)) < 0)
+        return fail_code(err, r, "cannot set the timer for limits.refill");
     memory_look(sandbox_of(monitor));
     r = process_start_thread(backstop, ledger, BACKSTOP_STACK_SIZE);
     return r < 0 ? fail_code(err, r, "cannot start the clock") : 0;

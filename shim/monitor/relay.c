@@ -21,15 +21,33 @@ static uint64_t draw(struct output_account *account, uint64_t limit, uint64_t si
     return taken;
 }
 
+static uint64_t find_shared_limit(const struct relay *relay)
+{
+    return relay->shared_limit + (relay->forgiven ? *relay->forgiven : 0);
+}
+
+/* Not while a stream still holds earlier bytes, which new ones would overtake. */
+static void resume_if_refilled(struct relay *relay)
+{
+    if (!relay->resumes || relay->own->kept >= relay->own_limit ||
+        relay->shared->kept >= find_shared_limit(relay) || stream_is_behind(&relay->output) ||
+        stream_is_behind(&relay->errors))
+        return;
+    relay->cut = relay->cut_reported = false;
+    relay->output.discarding = relay->errors.discarding = false;
+}
+
 static size_t admit(void *context, size_t size)
 {
     struct relay *relay = context;
+    if (relay->cut)
+        resume_if_refilled(relay);
     uint64_t own_left = relay->own_limit - SMALLER(relay->own_limit, relay->own->kept);
-    uint64_t wanted = SMALLER(size, own_left);
+    uint64_t wanted = relay->cut ? 0 : SMALLER(size, own_left);
     uint64_t assured =
         SMALLER(wanted, relay->allowance - SMALLER(relay->allowance, relay->own->kept));
     relay->shared->kept += assured;
-    uint64_t taken = assured + draw(relay->shared, relay->shared_limit, wanted - assured);
+    uint64_t taken = assured + draw(relay->shared, find_shared_limit(relay), wanted - assured);
     relay->shared->dropped += size - taken;
     if (relay->own != relay->shared) {
         relay->own->kept += taken;

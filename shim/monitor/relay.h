@@ -16,6 +16,8 @@ struct relay {
     uint64_t own_limit, shared_limit;
     uint64_t allowance; /* so much of its own passes even if the shared limit is reached */
     struct output_account *own, *shared;
+    const _Atomic uint64_t *forgiven; /* raises the shared limit; may be NULL */
+    bool resumes; /* a log goes on after a refill. What an exec prints is of no use with a gap */
     bool cut, cut_reported;
 
     void *context;

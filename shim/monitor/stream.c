@@ -89,14 +89,14 @@ static void flush(struct stream *stream)
     stream->pending_notice = SMALLER(stream->pending_notice, stream->pending.size);
 }
 
-static bool is_behind(const struct stream *stream)
+bool stream_is_behind(const struct stream *stream)
 {
     return stream->pending.size > 0 || stream->counted > 0;
 }
 
 static bool may_read(const struct stream *stream)
 {
-    return stream->from.fd >= 0 && (!is_behind(stream) || stream->discarding);
+    return stream->from.fd >= 0 && (!stream_is_behind(stream) || stream->discarding);
 }
 
 /* Between two pipes the kernel can move whole pages. Returns whether that applies. */
@@ -175,7 +175,7 @@ static void step(struct stream *stream)
     if (!stream->admit && stream_is_done(stream)) /* pass the end of input on */
         end_close(&stream->to);
     enable(&stream->from, may_read(stream));
-    enable(&stream->to, is_behind(stream) || (may_read(stream) && !stream->from.source));
+    enable(&stream->to, stream_is_behind(stream) || (may_read(stream) && !stream->from.source));
     if (stream->moved)
         stream->moved(stream->context);
 }

@@ -54,6 +54,8 @@ void stream_insert_line(struct stream *stream, const char *line, const char *new
 void stream_discard(struct stream *stream);
 /* Stops waiting for end-of-file, which a background process could hold off. */
 void stream_close_soon(struct stream *stream);
+/* Whether it holds bytes that the reader has not taken. */
+bool stream_is_behind(const struct stream *stream);
 bool stream_is_done(const struct stream *stream);
 /* Gives up on the reader: what is left is admitted, and counted as lost. */
 void stream_abandon(struct stream *stream);

@@ -28,10 +28,15 @@ void verdict_output_cut(struct monitor *monitor)
     bool own = relay->own->kept >= relay->own_limit;
     const char *key = total ? "output_total" : "output";
     struct formatted size = format_size(own ? relay->own_limit : relay->shared_limit);
+    ARENA(arena);
+    const char *fate = "the rest is dropped";
+    if (monitor->profile->end_on_output_limit)
+        fate = "ending it";
+    else if (relay->resumes)
+        fate = arena_printf(&arena, "output is dropped until the limit refills, within %s",
+                            format_duration(monitor->profile->limits.refill).text);
     monitor_notice(monitor, "output limit of %s reached%s; %s (an operator can raise limits.%s)",
-                   size.text, total ? " by this sandbox's execs together" : "",
-                   monitor->profile->end_on_output_limit ? "ending it" : "the rest is dropped",
-                   key);
+                   size.text, total ? " by this sandbox's execs together" : "", fate, key);
     record_limit(monitor, key, size.text);
 }
 

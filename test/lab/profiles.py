@@ -7,7 +7,7 @@ from pathlib import Path
 from lab import RUNMOAT
 
 DIRECTORY = Path("/etc/runmoat/profiles")
-SHIPPED = ["strict", "analysis", "agent", "dev", "public"]
+SHIPPED = ["strict", "analysis", "agent", "dev", "public", "service"]
 SLOTS = [f"test{number}" for number in range(8)]
 _slots = itertools.cycle(SLOTS)
 
