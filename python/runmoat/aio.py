@@ -106,7 +106,7 @@ def _absolute(path: StrPath) -> str:
 
 
 @contextmanager
-def _path_errors() -> Iterator[None]:
+def path_errors() -> Iterator[None]:
     """Tells a bad path from a failure of the sandbox."""
     try:
         yield
@@ -228,31 +228,31 @@ class AsyncSession:
 
     async def read(self, path: StrPath) -> bytes:
         verb = self._verb("get")
-        with _path_errors():
+        with path_errors():
             return await self.cli.output(*verb, "--out=-", _absolute(path))
 
     async def write(self, path: StrPath, content: bytes | str) -> None:
         """Replaces the file whole, and makes its directories."""
-        with _path_errors():
+        with path_errors():
             await self._ask("put", f"--to={_absolute(path)}", "-", stdin=as_bytes(content))
 
     async def put(self, *paths: StrPath, to: StrPath = "in") -> None:
         """Copies the host's files and directories into a directory of the sandbox."""
         target = [] if _absolute(to) == "/workspace/in" else [f"--to={_absolute(to)}"]
-        with _path_errors():
+        with path_errors():
             await self._ask("put", *target, *(Path(path).absolute() for path in paths))
 
     async def get(self, *paths: StrPath, out: StrPath) -> Result:
         """Copies those paths, or else all of /workspace/out, into a directory of the host."""
         directory, verb = Directory(Path(out).absolute()), self._verb("get")
-        with _path_errors():
+        with path_errors():
             answer = await self.cli.result(
                 *verb, "--json", f"--out={directory.path}", *map(_absolute, paths)
             )
             return Result.from_json(checked(answer, directory), directory)
 
     async def list(self, path: StrPath = "/workspace", *, depth: int = 1) -> Listing:
-        with _path_errors():
+        with path_errors():
             answer = await self._ask("ls", f"--depth={depth}", _absolute(path))
         return Listing([Entry.from_json(entry) for entry in answer["entries"]], answer["unlisted"])
 
