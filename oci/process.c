@@ -92,14 +92,17 @@ int pass_command(struct rewrite *rw)
 }
 
 /* A pod needs its fsGroup and supplementalGroups to use its volumes. They give nothing that
- * runAsGroup, which is kept too, would not. An exec gets those of its container. */
-static bool may_keep_group(const struct rewrite *rw, uint64_t group)
+ * runAsGroup, which is kept too, would not. But who stands in for root does not get the groups that
+ * the image gives root, and an exec gets only its container's. */
+static bool may_keep_group(const struct rewrite *rw, uid_t uid, uint64_t group)
 {
     uint64_t kept;
     JSON_FOREACH(item, json_get(rw->container, "groups"))
         if (json_as_uint(item, &kept) && kept == group)
             return group > 0;
-    return group > 0 && rw->plan.role == ROLE_MEMBER;
+    return group > 0 && rw->plan.role == ROLE_MEMBER &&
+           (uid > 0 ||
+            !rw->facts->in_image_group(rw->facts->context, rw->plan.rootfs, uid, (gid_t)group));
 }
 
 /* Engines add the groups that the image gives the user, and an exec only repeats them. */
@@ -110,7 +113,7 @@ static void judge_groups(struct rewrite *rw, const struct json *groups, uid_t ui
         uint64_t group;
         if (!json_as_uint(item, &group))
             continue;
-        if (may_keep_group(rw, group)) {
+        if (may_keep_group(rw, uid, group)) {
             json_add_uint(json_get(user, "additionalGids")
                               ?: json_add_array(user, "additionalGids"),
                           NULL, group);

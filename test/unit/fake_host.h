@@ -10,6 +10,8 @@
 
 #define FAKE_ID "c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1c1"
 #define FAKE_POD "/var/lib/kubelet/pods/11111111-2222-3333-4444-555555555555"
+#define FAKE_SANDBOX "d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2d2"
+#define FAKE_IMAGES "/run/containerd/io.containerd.grpc.v1.cri/image-volumes/"
 #define FAKE_VOLUMES FAKE_POD "/volumes/kubernetes.io~"
 
 /* Each row covers what is beneath it. Anything else is a directory, unless it is named "absent".
@@ -27,6 +29,8 @@ static const struct fake_object {
     { "/srv/tasks/run", .bind = "/run" },
     { "/bundle/rootfs/bin/sh", S_IFREG },
     { "/var/lib/docker/volumes/bound/_data", .bind = "/home/me" },
+    { FAKE_IMAGES FAKE_SANDBOX "/mounted", .bind = "/image" },
+    { FAKE_IMAGES FAKE_ID "/mounted", .bind = "/image" },
     { FAKE_POD "/containers/app/1a2b", S_IFREG },
     { FAKE_POD "/containers/app/link", .link = "/home/me" },
     { FAKE_POD "/volume-subpaths/config/app/0", .bind = FAKE_VOLUMES "configmap/config/a" },

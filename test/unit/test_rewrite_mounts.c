@@ -254,6 +254,45 @@ TEST(a_moved_podman_store_is_protected_whatever_the_caller_claims)
     assert_one_notice("is in /srv/store, which is protected");
 }
 
+static void only_the_pods_own_image_volumes_pass(UNUSED void **state)
+{
+    static const struct {
+        const char *source;
+        bool passes;
+    } cases[] = {
+        { FAKE_IMAGES FAKE_SANDBOX "/mounted", true },
+        { FAKE_IMAGES FAKE_SANDBOX "/mounted/part", true },
+        { FAKE_IMAGES FAKE_SANDBOX "/plain" },
+        { FAKE_IMAGES FAKE_SANDBOX },
+        { FAKE_IMAGES FAKE_ID "/mounted" },
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        rewrite(
+            "member", "default",
+            arena_printf(&arena,
+                         "{'mounts': [{'destination': '/tools', 'type': 'bind', 'source': '%s'}]}",
+                         cases[i].source));
+        const struct planned_mount *mount = plan_find_base(&plan, "/tools");
+        assert_int_equal(mount != NULL, cases[i].passes);
+        if (mount)
+            assert_false(mount->write);
+        else
+            assert_one_notice("dropped mount /tools");
+    }
+}
+
+static void a_pod_keeps_its_groups_and_an_exec_gains_none(UNUSED void **state)
+{
+    rewrite("member", "default", "{'process': {'user': {'additionalGids': [2000]}}}");
+    assert_string_equal(show_process("user"), "{'uid':65534,'gid':65534,'additionalGids':[2000]}");
+    struct process_plan exec;
+    const char *process = "{'args': ['id'], 'user': {'additionalGids': [0, 6, 2000]}}";
+    assert_int_equal(
+        rewrite_exec(&arena, parse(process), profile_of("default"), plan.exec_context, &exec, &err),
+        0);
+    assert_string_equal(show(json_get(json_get(exec.process, "user"), "additionalGids")), "[2000]");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +310,8 @@ int main(void)
         cmocka_unit_test(mounts_are_bounded),
         cmocka_unit_test(no_mount_or_root_holds_a_file_of_the_profiles_secrets),
         cmocka_unit_test(a_moved_podman_store_is_protected_whatever_the_caller_claims),
+        cmocka_unit_test(only_the_pods_own_image_volumes_pass),
+        cmocka_unit_test(a_pod_keeps_its_groups_and_an_exec_gains_none),
     };
     return cmocka_run_group_tests(tests, NULL, free_arena);
 }
