@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
+from weakref import WeakSet
 
 import uvicorn
 from starlette.datastructures import Headers
@@ -93,6 +94,10 @@ class _Bounds:
         await self._app(scope, bounded_receive, marked_send)
 
 
+# Until its TLS handshake ends, which asyncio gives a minute, uvicorn does not count a connection.
+_shaking_hands: WeakSet[H11Protocol] = WeakSet()
+
+
 class _Connection(H11Protocol):
     """uvicorn waits for ever for a request's head, and for a client to read. This does not."""
 
@@ -101,7 +106,15 @@ class _Connection(H11Protocol):
     _stall: asyncio.TimerHandle | None = None
     _rest: asyncio.TimerHandle | None = None
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        if len(_shaking_hands) > CONNECTIONS:
+            raise ConnectionRefusedError  # asyncio then drops the socket.
+        super().__init__(*args, **options)
+        if self.config.is_ssl:
+            _shaking_hands.add(self)
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        _shaking_hands.discard(self)
         super().connection_made(transport)
         self._begin_rest()
         if len(self.connections) > CONNECTIONS:

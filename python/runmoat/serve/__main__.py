@@ -1,0 +1,3 @@
+from runmoat.serve.main import main
+
+main()
