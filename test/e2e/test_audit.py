@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import subprocess
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -196,3 +197,38 @@ def test_a_million_events_in_constant_memory(log):
     count = run("sh", "-c", '"$@" | wc -l', "-", *limited, *log.command("audit"), check=True)
     assert (count.stdout, count.stderr) == ("1000001\n", "")
     assert 'lookups_total{verdict="allowed"} 400000' in output(*limited, *log.command("metrics"))
+
+
+def test_a_pod_by_its_name_and_a_member_with_its_pods_denials(log):
+    web = {"namespace": "shop", "pod_name": "web-1"}
+    log.add(
+        line("start", "aaa1", ago=7200, n=0, **web),
+        line("start", "bbb2", ago=7200, n=1, pod="aaa1", **web),
+        suffix=".1",
+    )
+    os.utime(log.file(".1"), (0, 0))
+    log.add(
+        line("lookup", "aaa1", n=2, verdict="denied", **web),
+        line("lookup", "aaa1", n=3, verdict="allowed", **web),
+        line("refused", "ccc3", n=4, pod="aaa1", **web),
+        line("lookup", "ddd4", n=5, verdict="denied", namespace="other", pod_name="web-1"),
+        line("lookup", "eee5", n=6, verdict="denied", namespace="shop", pod_name="web-10"),
+        # An earlier release named a pod only at its start.
+        line("start", "fff6", n=7, name="shop/old"),
+        line("start", "fff7", n=8, name="shop/old/main", pod="fff6"),
+        line("lookup", "fff6", n=9, verdict="denied"),
+    )
+    for flags, expected in [
+        (["--pod", "shop/web-1"], [0, 1, 2, 3, 4]),
+        (["--pod", "shop/web-*", "--denied"], [2, 4, 6]),
+        (["--pod", "*/web-1", "--since", "1h"], [2, 3, 4, 5]),
+        (["--pod", "shop/old"], [7, 8, 9]),
+        (["--pod", "shop/web"], []),
+        (["--id", "bbb2"], [1, 2]),
+        (["--id", "bbb2", "--since", "1h"], [2]),
+        (["--id", "fff7"], [8, 9]),
+    ]:
+        assert numbers(log("audit", "--json", *flags).stdout) == expected, flags
+    assert log("audit", "--id", "ddd4").stdout.endswith(" pod=other/web-1\n")
+    for bad in ("web-1", "shop/", "/web-1", "shop/web-1/main"):
+        assert "NAMESPACE/NAME, not" in log("audit", "--pod", bad, check=False).stderr

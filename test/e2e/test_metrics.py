@@ -203,3 +203,34 @@ def test_each_alert_fires_when_it_should(tmp_path):
     (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))
     output(PROMTOOL, "check", "rules", ALERTS)
     output(PROMTOOL, "test", "rules", tmp_path / "test.yml")
+
+
+def test_pods_are_counted_by_namespace_up_to_a_limit(log):
+    def started(space):
+        return line("start", f"pod-{space}", profile="p", namespace=space, limits={"seconds": 3600})
+
+    def denied(space):
+        return f'connections_total{{verdict="denied",namespace="{space}"}}'
+
+    log.add(started("team-0"), denial("a.example:443"))
+    assert (scrape(log)[denied("team-0")], scrape(log)[DENIED]) == (0, 1)
+    log.add(*(started(f"team-{n}") + denial("a:1", namespace=f"team-{n}") for n in range(1, 150)))
+    for _ in range(2):  # the second time from the stored counts
+        text = log("metrics").stdout
+        found = samples(text)
+        assert (found[denied("team-99")], found[denied("_other")], found[DENIED]) == (1, 50, 1)
+        assert denied("team-100") not in found
+        assert found['sandboxes_running{profile="p",namespace="team-7"}'] == 1
+        assert found['sandboxes_running{profile="p",namespace="_other"}'] == 50
+    output(PROMTOOL, "check", "metrics", input=text)
+
+    # One that has been idle for a day gives up its place.
+    log.add(line("end", "pod-team-7", profile="p", namespace="team-7", reason="exited"))
+    scrape(log)
+    stored = json.loads(log.file(".counters").read_text())
+    stored["namespaces"]["team-7"] -= 25 * 3600 * 10**6
+    log.file(".counters").write_text(json.dumps(stored))
+    log.add(denial("a:1", namespace="newcomer"))
+    found = scrape(log)
+    assert found[denied("newcomer")] == found[denied("team-8")] == 1
+    assert denied("team-7") not in found
