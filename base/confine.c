@@ -27,23 +27,24 @@ static const char *const common_syscalls[] = {
     "openat",    "openat2", "read",       "statx", "sysinfo", "write",  NULL,
 };
 
-static int drop_rights(const struct helper *helper, struct error *err)
+static int drop_rights(const struct helper *helper, const struct json *arguments, struct error *err)
 {
+    uid_t uid = (uid_t)json_get_uint(arguments, "uid", NOBODY);
+    gid_t gid = (gid_t)json_get_uint(arguments, "gid", NOBODY);
+    int count = json_get(arguments, "uid") ? 0 : helper->capability_count;
     pid_t parent = getppid();
     if (chroot(".") < 0 || chdir("/") < 0 || prctl(PR_SET_KEEPCAPS, 1) < 0 ||
         setrlimit(RLIMIT_AS, &(struct rlimit){ MEMORY_MAX, MEMORY_MAX }) < 0 ||
-        setgroups(0, NULL) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 ||
-        setresuid(NOBODY, NOBODY, NOBODY) < 0)
+        setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
         return fail_errno(err, "cannot give up root");
     cap_t kept = cap_init();
     bool failed = !kept ||
-                  cap_set_flag(kept, CAP_PERMITTED, helper->capability_count, helper->capabilities,
-                               CAP_SET) < 0 ||
-                  cap_set_flag(kept, CAP_EFFECTIVE, helper->capability_count, helper->capabilities,
-                               CAP_SET) < 0 ||
+                  (count > 0 &&
+                   (cap_set_flag(kept, CAP_PERMITTED, count, helper->capabilities, CAP_SET) < 0 ||
+                    cap_set_flag(kept, CAP_EFFECTIVE, count, helper->capabilities, CAP_SET) < 0)) ||
                   cap_set_proc(kept) < 0;
     cap_free(kept);
-    if (failed || setuid(0) == 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
+    if (failed || (uid != 0 && setuid(0) == 0) || prctl(PR_SET_DUMPABLE, 0) < 0 ||
         prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         return fail(err, -EPERM, "cannot give up root's capabilities");
     return 0;
@@ -148,7 +149,7 @@ int helper_main(const struct helper *helper, int argc, char **argv)
     int r = argc == 2 ? json_parse(&arena, span_of_text(argv[1]), &arguments, &err)
                       : fail(&err, -EINVAL, "this program is for runmoat to run");
     if (r >= 0)
-        r = drop_rights(helper, &err);
+        r = drop_rights(helper, arguments, &err);
     if (r >= 0)
         r = load_filter(helper, &err);
     if (r >= 0)

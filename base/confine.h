@@ -14,7 +14,7 @@ MUST_CHECK int confine_process(uid_t user, const char *const *syscalls, struct e
 /* A uid for that, which no account, gateway or other process of this pid namespace has. */
 uid_t confine_own_user(void);
 
-/* runmoat-collect and runmoat-unpack, which keep one directory. */
+/* runmoat-collect, runmoat-place and runmoat-unpack, which keep one directory. */
 struct helper {
     /* For files of any owner, within the directory. */
     const cap_value_t *capabilities;
@@ -24,5 +24,6 @@ struct helper {
 };
 
 /* Makes the working directory the root, becomes nobody, loads a seccomp list, and only then works.
- * See jobs/keeper/helper.h. */
+ * Arguments with a "uid" and a "gid" make it that user, with no capability. See
+ * jobs/keeper/helper.h. */
 int helper_main(const struct helper *helper, int argc, char **argv);

@@ -112,8 +112,9 @@ int process_run(const struct spawn *spawn, int timeout_ms, struct buffer *output
         return fail_errno(err, "cannot run %s", name);
 
     struct spawn captured = *spawn;
-    captured.fds = (int[]){ spawn->fd_count > 0 ? spawn->fds[0] : -1, out, errors };
-    captured.fd_count = 3;
+    captured.fds = (int[]){ spawn->fd_count > 0 ? spawn->fds[0] : -1, out, errors,
+                            spawn->fd_count > 1 ? spawn->fds[1] : -1 };
+    captured.fd_count = spawn->fd_count > 1 ? 4 : 3;
     pid_t pid = process_spawn(&captured, err);
     if (pid < 0)
         return pid;

@@ -37,7 +37,8 @@ int process_wait(pid_t pid, int timeout_ms);
 int process_shell_status(int wait_status);
 
 /* Runs a program to its end, and fails with what it printed unless it exits 0. `spawn->fds` may
- * give its stdin. `output`, which may be NULL, gets the first MiB of its stdout. */
+ * give its stdin, and its descriptor 3. `output`, which may be NULL, gets the first MiB of its
+ * stdout. */
 MUST_CHECK int process_run(const struct spawn *spawn, int timeout_ms, struct buffer *output,
                            struct error *err);
 

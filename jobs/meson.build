@@ -21,6 +21,7 @@ job_keeper_sources = files(
     'keeper/inputs.c',
     'keeper/job_sandbox.c',
     'keeper/keeper.c',
+    'keeper/results.c',
     'keeper/session.c',
     'keeper/plan.c',
 )
@@ -29,13 +30,15 @@ job_keeper = declare_dependency(
     dependencies: job_keeper_needs,
 )
 
-job_client_needs = [job_protocol, shim]
+job_client_needs = [channel, job_protocol, shim]
 job_client_sources = files(
     'client/capture.c',
     'client/client.c',
     'client/connect.c',
+    'client/console.c',
     'client/displays.c',
     'client/download.c',
+    'client/files.c',
     'client/flags.c',
     'client/records.c',
     'client/streams.c',
@@ -55,6 +58,8 @@ job_pool_sources = files(
 job_collect_needs = [job_protocol, profiles]
 job_collect_sources = files(
     'collect/collect.c',
+    'collect/copied.c',
+    'collect/listing.c',
 )
 job_collect = declare_dependency(
     link_with: static_library('job_collect', job_collect_sources, dependencies: job_collect_needs),

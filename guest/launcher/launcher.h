@@ -14,6 +14,9 @@ enum {
 /* agent.c. `launcher` is this program's path. */
 int run_agent(const char *launcher, bool warm);
 
+/* call.c. Either of `directory` and the terminal's `size` may be empty. */
+int run_call(const char *directory, const char *size, char **command);
+
 /* check.c: writes one byte to descriptor 3 and closes it. That is 0, or the errno for which the
  * command cannot be executed. Returns the same. */
 int check_command(const char *name);

@@ -6,6 +6,7 @@
  *     launcher --settle                 waits until a new container can take a signal
  *     launcher --killer                 kills the largest process whenever it is asked to
  *     launcher --agent cold|warm        runs the commands of a job or a session
+ *     launcher --call DIR SIZE COMMAND  runs such a command in DIR, or on a terminal
  *     launcher --rehearse               stands in for such a command, and does nothing
  *
  * `--umask OCTAL` may come before any of these. Before that, `--check` has it tell the host on
@@ -92,6 +93,8 @@ int main(int argc, char **argv)
     }
     if (argc == 3 && strcmp(argv[1], "--agent") == 0)
         return run_agent(argv[0], strcmp(argv[2], "warm") == 0);
+    if (argc > 4 && strcmp(argv[1], "--call") == 0)
+        return run_call(argv[2], argv[3], argv + 4);
     if (argc == 2 && strcmp(argv[1], "--rehearse") == 0)
         return 0;
     if (argc > 2 && strcmp(argv[1], "--") == 0)

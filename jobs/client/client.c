@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -18,11 +19,13 @@ struct client client_new(const struct invocation *call, enum order_kind kind)
     return (struct client){
         .call = call,
         .arena = call->arena,
-        .order = { .kind = kind, .profile = call->profile },
+        .order = { .kind = kind, .profile = call->profile, .receipts = true },
         .socket = -1,
         .out = -1,
         .workdir = -1,
         .terminal = -1,
+        .console = NO_CONSOLE,
+        .listing = json_new(call->arena, JSON_ARRAY),
         .files = json_new(call->arena, JSON_ARRAY),
         .skipped = json_new(call->arena, JSON_ARRAY),
         .records = records_new(call->arena, 0),
@@ -78,8 +81,9 @@ static void print_notices(const struct client *client)
     fputs(buffer_text(&text), stderr);
 }
 
-/* `failure` is runmoat's own, or NULL. Every result has every key, but for "error". */
-static int print_result(struct client *client, const char *failure, struct error *err)
+/* `failure` is runmoat's own, with its `code`, or NULL. Every result has every key, but for "error"
+ * and "errno". */
+static int print_result(struct client *client, const char *failure, int code, struct error *err)
 {
     const struct json *ending = client->ending;
     struct json *result = client_new_event(client->arena, client->events ? "result" : NULL);
@@ -88,6 +92,7 @@ static int print_result(struct client *client, const char *failure, struct error
     json_add_string(result, "reason",
                     failure ? "error" : json_get_string(ending, "reason") ?: "exited");
     json_add_string(result, "error", failure ?: json_get_string(ending, "detail"));
+    json_add_string(result, "errno", failure ? strerrorname_np(-code) : NULL);
     json_add_int(result, "exit_code", failure ? EXIT_RUNMOAT_FAILED : exit_code(client));
     add_text(result, "stdout", &client->captures[0], NULL);
     add_text(result, "stderr", &client->captures[1], client->notices);
@@ -136,27 +141,69 @@ static void print_skipped(const struct client *client)
         fprintf(stderr, "runmoat: left %" PRIu64 " more behind\n", more);
 }
 
-int client_run(struct client *client, int result, struct error *err)
+/* Once for each reason. The JSON result has the files themselves in "skipped". */
+static void advise_on_skipped(struct client *client)
 {
-    int r = result < 0 ? result : client_connect(client, err);
+    const struct {
+        const char *reason, *advice;
+    } remedies[] = {
+        { "type", "an operator can add a type to job.types" },
+        { "too_large", "an operator can raise job.file_size" },
+        { "total_size", "an operator can raise job.total_size" },
+        { "too_many", client->session && !client->order.changed
+                          ? "--changed copies only what is new, and an operator can raise job.files"
+                          : "an operator can raise job.files" },
+        { "too_deep", "an operator can raise job.depth" },
+        { "exists", client->session && !client->order.changed
+                        ? "--changed replaces the session's own earlier copies"
+                        : "remove what is in the way in --out" },
+    };
+    for (size_t i = 0; i < LENGTH(remedies); i++) {
+        const struct json *entry = json_first(client->skipped);
+        while (entry && !text_is(json_get_string(entry, "reason"), remedies[i].reason))
+            entry = entry->next;
+        if (entry)
+            json_add_printf(client->notices, NULL, "left files behind for the reason %s (%s)",
+                            remedies[i].reason, remedies[i].advice);
+    }
+}
+
+int client_require_revision(const struct client *client, const char *what, struct error *err)
+{
+    if (!what || json_get_uint(client->accepted, "revision", 0) >= ORDER_REVISION)
+        return 0;
+    return fail(err, -EPROTO,
+                "an older release of runmoat has this sandbox, and it does not take %s", what);
+}
+
+int client_call(struct client *client, struct error *err)
+{
+    int r = client_connect(client, err);
+    if (r >= 0)
+        r = client_require_revision(client, order_find_revised(&client->order), err);
     if (r >= 0)
         r = client_upload(client, err);
     if (r >= 0 && client->order.command)
         r = client_attend(client, err);
-    if (r >= 0)
-        r = client_download(client, err);
+    return r < 0 ? r : client_download(client, err);
+}
+
+int client_run(struct client *client, int result, struct error *err)
+{
+    int r = result < 0 ? result : client_call(client, err);
     client_finish_cell(client);
     client->notices = client->notices ?: json_new(client->arena, JSON_ARRAY);
     JSON_FOREACH(notice, client->own_notices)
         json_add_copy(client->notices, NULL, notice);
+    advise_on_skipped(client);
 
     struct error later;
     int printed = 0;
     if (client->json) {
-        printed = print_result(client, r < 0 ? err->text : NULL, r < 0 ? &later : err);
+        printed = print_result(client, r < 0 ? err->text : NULL, r, r < 0 ? &later : err);
     } else {
-        print_notices(client);
         print_skipped(client);
+        print_notices(client);
     }
     return r < 0 ? r : printed < 0 ? printed : exit_code(client);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/invocation.h"
+#include "jobs/client/console.h"
 #include "jobs/client/records.h"
 #include "jobs/protocol/order.h"
 #include "jobs/protocol/sockets.h"
@@ -13,6 +14,8 @@ struct client {
     struct order order;
     const char *session; /* the one that the order is for, or NULL */
     const char *const *inputs;
+    const char *stdin_name; /* of the input that stdin becomes, or NULL */
+    const char *depth;
     const char *out_path, *workdir_path;
     bool json, events; /* the second implies the first */
     bool python;
@@ -20,11 +23,12 @@ struct client {
     const char *context, *cell_directory;
 
     int socket, out, workdir, terminal;
+    struct console console;
     struct capture captures[2];
     int output_error;
     struct json *accepted, *ending; /* the keeper's messages, or NULL */
     struct json *notices;           /* from its last, or NULL */
-    struct json *files, *skipped;
+    struct json *files, *skipped, *listing;
     uint64_t unlisted;
 
     struct buffer held[2];    /* see capture_clean_piece */
@@ -38,12 +42,17 @@ struct client {
 
 /* The flags that a verb takes. */
 enum {
-    FLAGS_SANDBOX = 1, /* --rootfs, --image, --workdir, --secret */
+    FLAGS_SANDBOX = 1, /* --rootfs, --image, --workdir, --secret, --label */
     FLAGS_COMMAND = 2, /* --env, --time, --output */
     FLAGS_IN = 4,
     FLAGS_OUT = 8,
     FLAGS_ASK = 16,
     FLAGS_IDLE = 32,
+    FLAGS_CONSOLE = 1 << 6, /* -t, --tty-size, --control, --cwd */
+    FLAGS_CHANGED = 1 << 7,
+    FLAGS_TO = 1 << 8,
+    FLAGS_DEPTH = 1 << 9,
+    FLAGS_STDOUT = 1 << 10, /* --out may be - */
     FLAGS_EVENTS = 1 << 12,
     FLAGS_PYTHON = 1 << 13,
     FLAGS_CONTEXT = 1 << 14,
@@ -83,5 +92,15 @@ void client_show_displays(struct client *client, bool ended);
 /* The rest of them, and what there is to say of the cell. */
 void client_finish_cell(struct client *client);
 
+/* files.c: the actions of `session` that only move or list files. */
+int session_put(struct client *client, char **args, struct error *err);
+int session_get(struct client *client, char **args, struct error *err);
+int session_ls(struct client *client, char **args, struct error *err);
+
+/* Fails if the keeper is too old to know of `what`. */
+MUST_CHECK int client_require_revision(const struct client *client, const char *what,
+                                       struct error *err);
+/* Takes every step. */
+MUST_CHECK int client_call(struct client *client, struct error *err);
 /* Takes every step, unless `result` is a failure already, and reports. Returns as a verb does. */
 int client_run(struct client *client, int result, struct error *err);

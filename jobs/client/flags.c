@@ -16,7 +16,7 @@
 
 /* The flags that need more than storing. */
 struct words {
-    const char *time, *output, *idle;
+    const char *time, *output, *idle, *terminal_size, *control;
     struct json *inputs, *env, *secrets;
 };
 
@@ -31,6 +31,7 @@ static int read_words(struct client *client, unsigned flags, bool in_session, ch
         { FLAGS_SANDBOX, { "image", .value = &client->order.image } },
         { FLAGS_SANDBOX, { "workdir", .value = &client->workdir_path } },
         { FLAGS_SANDBOX, { "secret", .list = words->secrets } },
+        { FLAGS_SANDBOX, { "label", .value = &client->order.label } },
         { FLAGS_COMMAND, { "env", 'e', .list = words->env } },
         { FLAGS_COMMAND, { "time", .value = &words->time } },
         { FLAGS_COMMAND, { "output", .value = &words->output } },
@@ -38,6 +39,13 @@ static int read_words(struct client *client, unsigned flags, bool in_session, ch
         { FLAGS_OUT, { "out", .value = &client->out_path } },
         { FLAGS_ASK, { "ask", .flag = &client->order.ask } },
         { FLAGS_IDLE, { "idle", .value = &words->idle } },
+        { FLAGS_CONSOLE, { "tty", 't', .flag = &client->console.terminal } },
+        { FLAGS_CONSOLE, { "tty-size", .value = &words->terminal_size } },
+        { FLAGS_CONSOLE, { "control", .value = &words->control } },
+        { FLAGS_CONSOLE, { "cwd", .value = &client->order.cwd } },
+        { FLAGS_CHANGED, { "changed", .flag = &client->order.changed } },
+        { FLAGS_TO, { "to", .value = &client->order.to } },
+        { FLAGS_DEPTH, { "depth", .value = &client->depth } },
         { FLAGS_EVENTS, { "events", .flag = &client->events } },
         { FLAGS_PYTHON, { "python", .flag = &client->python } },
         { FLAGS_CONTEXT, { "context", .value = &client->context } },
@@ -114,7 +122,7 @@ static int open_places(struct client *client, struct error *err)
     for (const char *const *input = client->inputs; *input; input++)
         if (access(*input, R_OK) < 0)
             return fail_errno(err, "cannot read --in %s", *input);
-    if (!client->out_path)
+    if (!client->out_path || client->order.one)
         return 0;
     int r = file_make_directories(client->out_path, 0777);
     if (r >= 0)
@@ -144,8 +152,15 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
     order->captured = client->json;
     order->collect = client->out_path;
     order->workdir = client->workdir_path;
+    order->one = flags & FLAGS_STDOUT && text_is(client->out_path, "-");
+    order->steered = words.control;
 
-    r = read_limits(order, &words, err);
+    r = console_prepare(&client->console, words.terminal_size, words.control, err);
+    if (client->console.terminal)
+        order->terminal =
+            arena_printf(arena, "%ux%u", client->console.size.rows, client->console.size.columns);
+    if (r >= 0)
+        r = read_limits(order, &words, err);
     if (r >= 0)
         r = offer_name_root(arena, &order->rootfs, &order->image, err);
     if (r >= 0)

@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "channel/cell.h"
 #include "jobs/client/client.h"
 
@@ -54,6 +55,16 @@ static void print_text_event(struct client *client, int number, struct span byte
         client_print_event(client, event);
 }
 
+/* Under -t, stderr has only runmoat's notices, and a raw terminal does not return the carriage. */
+static void write_notices(struct client *client, struct span bytes)
+{
+    for (struct span line; span_take_until(&bytes, '\n', &line);) {
+        client_write(client, STDERR_FILENO, line);
+        client_write(client, STDERR_FILENO, span_of_text("\r\n"));
+    }
+    client_write(client, STDERR_FILENO, bytes);
+}
+
 /* Returns whether there may be more to read at once. */
 static bool move_output(struct client *client, int *pipe, int number)
 {
@@ -65,6 +76,8 @@ static bool move_output(struct client *client, int *pipe, int number)
         records_add(&client->records, bytes);
     else if (client->json)
         capture_add(&client->captures[number - 1], bytes);
+    else if (number == STDERR_FILENO && client->console.signals >= 0)
+        write_notices(client, bytes);
     else
         client_write(client, number, bytes);
     if (client->events && number == RECORDS)
@@ -76,17 +89,21 @@ static bool move_output(struct client *client, int *pipe, int number)
     return *pipe >= 0;
 }
 
-static void move_input(int *pipe, struct buffer *pending)
+/* A terminal's pipe stays open after our stdin has ended, for the sizes. */
+static void move_input(struct client *client, int *pipe, struct buffer *pending)
 {
-    ssize_t n;
-    if (pending->size == 0) {
-        n = read(STDIN_FILENO, chunk, sizeof(chunk));
-        if (n > 0)
-            buffer_append(pending, chunk, (size_t)n);
-    } else if ((n = write(*pipe, pending->data, pending->size)) > 0) {
+    bool reading = pending->size == 0;
+    ssize_t n = reading ? read(STDIN_FILENO, chunk, sizeof(chunk))
+                        : write(*pipe, pending->data, pending->size);
+    if (n < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (reading) {
+        console_add_input(&client->console, span_of(chunk, (size_t)LARGER(n, 0)), pending);
+        client->no_stdin = n <= 0;
+    } else if (n > 0) {
         buffer_consume(pending, (size_t)n);
     }
-    if (n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR))
+    if (n <= 0 && !(reading && client->console.terminal))
         fd_close(pipe);
 }
 
@@ -143,13 +160,21 @@ static int hear_keeper(struct client *client, int *records, struct error *err)
     CLEANUP(fd_list_close) struct fd_list fds = { 0 };
     struct json *message;
     int r = wire_receive(client->arena, client->socket, &message, &fds, err);
-    if (r >= 0 && json_get_string(message, "ask"))
+    uint64_t pid;
+    if (r < 0)
+        return r;
+    if (json_get_string(message, "ask")) {
+        console_set_raw(&client->console, false);
         ask(client, json_get_string(message, "ask"));
-    else if (r >= 0 && json_get(message, "records"))
+        console_set_raw(&client->console, true);
+    } else if (json_get(message, "records")) {
         *records = *records < 0 && fds.count > 0 ? fd_take(&fds.fds[0]) : *records;
-    else if (r >= 0)
+    } else if (parse_uint(json_get_string(message, "pid") ?: "", &pid)) {
+        console_tell_pid(&client->console, pid);
+    } else {
         client->ending = message;
-    return r;
+    }
+    return 0;
 }
 
 static int move_all(struct client *client, int pipes[PIPE_COUNT], struct error *err)
@@ -158,19 +183,23 @@ static int move_all(struct client *client, int pipes[PIPE_COUNT], struct error *
     CLOSED int interrupts = catch_interrupt(client);
     int r = 0;
     while (r >= 0 && !client->ending && client->output_error == 0) {
+        if (pending.size == 0)
+            console_add_size(&client->console, &pending);
+        int input = pipes[0] < 0 || client->no_stdin ? -1 : STDIN_FILENO;
         struct pollfd waits[] = {
-            { pipes[0] < 0 || pending.size > 0 ? pipes[0] : STDIN_FILENO,
-              pending.size > 0 ? POLLOUT : POLLIN },
+            { pending.size > 0 ? pipes[0] : input, pending.size > 0 ? POLLOUT : POLLIN },
             { pipes[1], POLLIN },
             { pipes[2], POLLIN },
             { pipes[RECORDS], POLLIN },
             { client->socket, POLLIN },
             { interrupts, POLLIN },
+            { client->console.signals, POLLIN },
+            { client->console.control, POLLIN },
         };
         if (TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1)) < 0)
             return fail_errno(err, "cannot wait for the job");
         if (waits[0].revents)
-            move_input(&pipes[0], &pending);
+            move_input(client, &pipes[0], &pending);
         for (int number = 1; number < PIPE_COUNT; number++)
             if (waits[number].revents)
                 move_output(client, &pipes[number], number);
@@ -178,6 +207,10 @@ static int move_all(struct client *client, int pipes[PIPE_COUNT], struct error *
             r = hear_keeper(client, &pipes[RECORDS], err);
         else if (waits[PIPE_COUNT + 1].revents)
             pass_on_interrupt(client, &interrupts);
+        else if (waits[PIPE_COUNT + 2].revents)
+            console_hear_signal(&client->console);
+        else if (waits[PIPE_COUNT + 3].revents)
+            r = console_hear_control(&client->console, client->socket, err);
     }
     /* The monitor would discard the rest, and `job yes | head` would run to its time limit. */
     if (r >= 0 && client->output_error < 0)
@@ -217,5 +250,9 @@ int client_attend(struct client *client, struct error *err)
         json_add_copy(event, "id", json_get(client->accepted, "id"));
         client_print_event(client, event);
     }
-    return move_all(client, pipes.fds, err);
+    r = client->json ? 0 : console_take(&client->console, err);
+    if (r >= 0)
+        r = move_all(client, pipes.fds, err);
+    console_release(&client->console);
+    return r;
 }

@@ -34,7 +34,11 @@ static int order_for_cells(struct client *client, const char *action, const char
 
 static int order_cell(struct client *client, struct error *err)
 {
-    const char *directory = client->cell_directory;
+    /* The interpreter changes directory itself. */
+    const char *directory = client->cell_directory ?: client->order.cwd;
+    client->order.cwd = NULL;
+    if (client->console.terminal)
+        return fail(err, USAGE_ERROR, "a cell has no terminal (-t goes with a command)");
     return order_for_cells(client, "run",
                            directory ? path_from(client->arena, WORKSPACE, directory) : "", err);
 }
@@ -44,7 +48,7 @@ int verb_job(const struct invocation *call, char **args, struct error *err)
     CLIENT(client, call, ORDER_JOB);
     int r = client_parse(&client,
                          FLAGS_SANDBOX | FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_ASK |
-                             FLAGS_EVENTS | FLAGS_PYTHON,
+                             FLAGS_EVENTS | FLAGS_PYTHON | FLAGS_CONSOLE,
                          false, &args, err);
     if (r >= 0 && client.python == (args[0] != NULL))
         r = fail(err, USAGE_ERROR,
@@ -69,8 +73,9 @@ static int start(struct client *client, char **args, struct error *err)
 
 static int exec(struct client *client, char **args, struct error *err)
 {
-    int r =
-        client_parse(client, FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS, true, &args, err);
+    int r = client_parse(
+        client, FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS | FLAGS_CONSOLE | FLAGS_CHANGED,
+        true, &args, err);
     if (r >= 0 && !args[0])
         r = fail(err, USAGE_ERROR, "the command is missing");
     client->order.command = (const char *const *)args;
@@ -79,9 +84,10 @@ static int exec(struct client *client, char **args, struct error *err)
 
 static int run(struct client *client, char **args, struct error *err)
 {
+    client->order.changed = true;
     int r = client_parse(client,
                          FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS | FLAGS_CONTEXT |
-                             FLAGS_CELL_CWD,
+                             FLAGS_CELL_CWD | FLAGS_CHANGED,
                          true, &args, err);
     if (r >= 0 && args[0])
         r = fail(err, USAGE_ERROR, "run takes its code on stdin, and no argument");
@@ -111,24 +117,6 @@ static int context(struct client *client, char **args, struct error *err)
         client->no_stdin = true;
         r = order_for_cells(client, args[0], NULL, err);
     }
-    return client_run(client, r, err);
-}
-
-static int put(struct client *client, char **args, struct error *err)
-{
-    int r = client_parse(client, 0, true, &args, err);
-    if (r >= 0 && !args[0])
-        r = fail(err, USAGE_ERROR, "name a file or a directory to put");
-    client->inputs = (const char *const *)args;
-    return client_run(client, r, err);
-}
-
-static int get(struct client *client, char **args, struct error *err)
-{
-    int r = client_parse(client, FLAGS_OUT, true, &args, err);
-    if (r >= 0 && !client->out_path)
-        r = fail(err, USAGE_ERROR, "--out is missing");
-    client->order.wanted = (const char *const *)args;
     return client_run(client, r, err);
 }
 
@@ -169,11 +157,11 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         enum order_kind kind;
         int (*run)(struct client *client, char **args, struct error *err);
     } actions[] = {
-        { "start", ORDER_SESSION, start },  { "exec", ORDER_CALL, exec },
-        { "put", ORDER_CALL, put },         { "get", ORDER_CALL, get },
-        { "list", ORDER_STATUS, list },     { "stop", ORDER_STOP, stop },
-        { "run", ORDER_CALL, run },         { "interrupt", ORDER_CALL, interrupt },
-        { "context", ORDER_CALL, context },
+        { "start", ORDER_SESSION, start },      { "exec", ORDER_CALL, exec },
+        { "put", ORDER_CALL, session_put },     { "get", ORDER_CALL, session_get },
+        { "ls", ORDER_CALL, session_ls },       { "list", ORDER_STATUS, list },
+        { "stop", ORDER_STOP, stop },           { "run", ORDER_CALL, run },
+        { "interrupt", ORDER_CALL, interrupt }, { "context", ORDER_CALL, context },
     };
     for (size_t i = 0; i < LENGTH(actions); i++) {
         if (!text_is(args[0], actions[i].name))
@@ -182,7 +170,7 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         return actions[i].run(&client, args + 1, err);
     }
     return fail(err, USAGE_ERROR,
-                "name one of start, run, interrupt, context, exec, put, get, list and stop");
+                "name one of start, run, interrupt, context, exec, put, get, ls, list and stop");
 }
 
 static int print_pools(const struct invocation *call, struct error *err)

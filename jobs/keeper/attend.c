@@ -19,7 +19,7 @@ struct attendant {
     struct arena *arena;
     sd_event *event;
     struct stream input;
-    struct stdin_record record;
+    struct input_record record;
     struct json *denied;
     const struct json *ending; /* the monitor's */
     struct error *err;
@@ -27,14 +27,14 @@ struct attendant {
 
 static void observe_input(void *context, struct span bytes)
 {
-    stdin_record_add(&((struct attendant *)context)->record, bytes);
+    input_record_add(&((struct attendant *)context)->record, bytes);
 }
 
 static void on_input_moved(void *context)
 {
     struct attendant *attendant = context;
     if (attendant->input.from.fd < 0)
-        stdin_record_flush(&attendant->record);
+        input_record_flush(&attendant->record);
 }
 
 static void note_denied(struct json *denied, const char *destination)
@@ -58,6 +58,12 @@ static int on_client(UNUSED sd_event_source *source, int fd, UNUSED uint32_t eve
         kill(attendant->given->monitor, SIGINT); /* our child, which passes it on */
         return 0;
     }
+    if (json_get(message, "signal")) {
+        struct json *rebuilt = json_new(&arena, JSON_OBJECT);
+        json_add_uint(rebuilt, "signal", json_get_uint(message, "signal", 0));
+        message_send(attendant->given->link, rebuilt, NULL);
+        return 0;
+    }
     json_add_bool(request, "allow", json_get_bool(message, "allow"));
     /* If it has ended meanwhile, its link will say so. */
     struct error ignored;
@@ -77,6 +83,8 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     if (json_get_string(message, "denied"))
         note_denied(attendant->denied, json_get_string(message, "denied"));
     if (json_get_string(message, "ask"))
+        message_send(attendant->given->client, message, NULL);
+    if (json_get(message, "pid") && attendant->given->wants_pid)
         message_send(attendant->given->client, message, NULL);
     if (json_get(message, "records"))
         message_send(attendant->given->client, message, &fds);
@@ -148,7 +156,7 @@ int attend(const struct attendance *attendance, struct error *err)
     attendant.input.context = &attendant;
     attendant.input.observe = observe_input;
     attendant.input.moved = on_input_moved;
-    stdin_record_open(&attendant.record, attendance->sandbox);
+    input_record_open(&attendant.record, attendance->sandbox);
 
     int r = listen_to_all(&attendant, err);
     if (r >= 0)
@@ -158,7 +166,7 @@ int attend(const struct attendance *attendance, struct error *err)
         r = sd_event_loop(attendant.event);
     }
     stream_abandon(&attendant.input);
-    stdin_record_flush(&attendant.record);
+    input_record_flush(&attendant.record);
     buffer_free(&attendant.input.pending);
     sd_event_unref(attendant.event);
     return r < 0 ? r : send_ending(&attendant, err);

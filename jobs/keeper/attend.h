@@ -12,6 +12,7 @@ struct attendance {
     int *pipes; /* our ends of its three streams, which this closes */
     uint64_t text_limit;
     uint64_t cpu_before;
+    bool wants_pid; /* an older client would take that message for the last */
 };
 
 /* Returns once the client has been told how the command ended, or fails if the client goes. */

@@ -6,12 +6,10 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/file.h"
 #include "base/process.h"
 #include "jobs/keeper/attend.h"
-#include "jobs/keeper/helper.h"
 #include "jobs/keeper/inputs.h"
-#include "shim/record.h"
+#include "jobs/keeper/results.h"
 
 static int slow_client = -1;
 
@@ -25,6 +23,7 @@ int call_receive_inputs(const struct call *call, struct error *err)
     const struct job_sandbox *sandbox = call->sandbox;
     struct json *answer = json_new(sandbox->arena, JSON_OBJECT);
     json_add_string(answer, "id", sandbox->id);
+    json_add_uint(answer, "revision", ORDER_REVISION);
     json_add_bool(answer, "pooled", sandbox->pooled);
     int r = wire_send(call->caller->socket, answer, NULL, err);
     if (r < 0)
@@ -32,7 +31,7 @@ int call_receive_inputs(const struct call *call, struct error *err)
     slow_client = call->caller->socket;
     signal(SIGALRM, on_alarm);
     alarm(TRANSFER_USEC / USEC_PER_SEC);
-    r = inputs_receive(sandbox, call->caller->socket, err);
+    r = inputs_receive(sandbox, call->caller->socket, call->caller->order.to, err);
     if (alarm(0) == 0 && r < 0)
         return fail(err, -ETIMEDOUT, "the inputs took more than %s to arrive",
                     format_duration(TRANSFER_USEC).text);
@@ -87,11 +86,13 @@ int call_run_exec(const struct call *call, struct error *err)
         .sandbox = sandbox,
         .client = call->caller->socket,
         .pipes = ours.fds,
+        .wants_pid = order->steered,
         .text_limit = job_sandbox_text_limit(sandbox, output),
         .cpu_before = cgroup_read_cpu(&sandbox->state.cgroup),
     };
     const struct execution execution = {
         .process = plan_describe_process(sandbox, order),
+        .wrapper = plan_wrapper(sandbox, order),
         .streams.stdio = { theirs.fds[0], theirs.fds[1], theirs.fds[2] },
         .bound = true,
         .uses_agent = true,
@@ -114,45 +115,8 @@ int call_run_exec(const struct call *call, struct error *err)
     return r;
 }
 
-static struct json *describe_policy(const struct call *call)
-{
-    const struct job_policy *policy = &call->sandbox->profile.job;
-    struct json *arguments = json_new(call->sandbox->arena, JSON_OBJECT);
-    json_add_uint(arguments, "file_size", policy->file_size);
-    json_add_uint(arguments, "total_size", policy->total_size);
-    json_add_uint(arguments, "files", policy->files);
-    json_add_uint(arguments, "depth", policy->depth);
-    json_add_strings(arguments, "types", policy->types);
-    json_add_strings(arguments, "wanted", call->caller->order.wanted);
-    return arguments;
-}
-
-static int collect(const struct call *call, struct error *err)
-{
-    const struct job_sandbox *sandbox = call->sandbox;
-    CLOSED int out =
-        file_open(sandbox->root, &WORKSPACE_OUT[1], O_PATH | O_DIRECTORY, 0, NO_ESCAPE);
-    if (out < 0 && out != -ELOOP && out != -ENOENT && out != -ENOTDIR)
-        return fail_code(err, out, "cannot read " WORKSPACE_OUT);
-    if (out < 0) {
-        struct json *message = json_new(sandbox->arena, JSON_OBJECT);
-        json_add_string(message, "path", ".");
-        json_add_string(message, "skipped", out == -ELOOP ? "link" : "missing");
-        return wire_send(call->caller->socket, message, NULL, err);
-    }
-    struct json *totals = NULL, *fields = json_new(sandbox->arena, JSON_OBJECT);
-    int r = helper_run("runmoat-collect", describe_policy(call), call->caller->socket, out,
-                       TRANSFER_USEC / USEC_PER_MS, &totals, err);
-    for (const char *const *key = (const char *[]){ "files", "bytes", "skipped", NULL }; *key;
-         key++)
-        json_add_uint(fields, *key, json_get_uint(totals, *key, 0));
-    json_add_bool(fields, "complete", r >= 0);
-    record_event(&sandbox->state, "results", fields);
-    return r;
-}
-
 int call_finish(const struct call *call, struct error *err)
 {
-    int r = call->caller->order.collect ? collect(call, err) : 0;
+    int r = results_send(call->sandbox, call->caller, err);
     return r < 0 ? r : wire_send_mark(call->caller->socket, "done", err);
 }

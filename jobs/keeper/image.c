@@ -91,8 +91,8 @@ static int fill_draft(struct image *image, const struct job_policy *policy, stru
     CLOSED int root = file_open(AT_FDCWD, DRAFT "/rootfs", O_RDONLY | O_DIRECTORY, 0, 0);
     struct json *arguments = json_new(image->arena, JSON_OBJECT), *settings;
     json_add_uint(arguments, "size", policy->image_size);
-    r = helper_run("runmoat-unpack", arguments, image->archive, root, UNPACK_TIMEOUT_MS, &settings,
-                   err);
+    r = helper_run("runmoat-unpack", arguments, &(struct fd_list){ { image->archive }, 1 }, root,
+                   UNPACK_TIMEOUT_MS, &settings, err);
     if (r < 0)
         return r;
     BUFFER(text);

@@ -67,6 +67,8 @@ MUST_CHECK int plan_order(const struct job_sandbox *sandbox, const struct order 
                           struct job_plan *ret, struct error *err);
 /* An order's command, as a spec has it. */
 struct json *plan_describe_process(const struct job_sandbox *sandbox, const struct order *order);
+/* The words that run it in its directory and on its terminal, or NULL if it needs none. */
+const char *const *plan_wrapper(const struct job_sandbox *sandbox, const struct order *order);
 /* What a session's call gets less of than it asked for, beyond what the rewriter will say. */
 struct change *plan_call_changes(const struct job_sandbox *sandbox, const struct order *order);
 /* The texts of the changes that the caller must be told. */

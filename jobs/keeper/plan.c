@@ -24,6 +24,8 @@ struct json *plan_describe_process(const struct job_sandbox *sandbox, const stru
     json_add_uint(user, "gid", sandbox->gid);
 
     struct json *all = json_add_copy(json_new(sandbox->arena, JSON_ARRAY), NULL, sandbox->env);
+    if (order->terminal)
+        json_add_string(all, NULL, "TERM=xterm-256color");
     for (const char *const *variable = order->env; variable && *variable; variable++)
         json_add_string(all, NULL, *variable);
     struct json *env = json_add_array(process, "env");
@@ -31,6 +33,16 @@ struct json *plan_describe_process(const struct job_sandbox *sandbox, const stru
         if (!is_set_again(variable))
             json_add_copy(env, NULL, variable);
     return process;
+}
+
+const char *const *plan_wrapper(const struct job_sandbox *sandbox, const struct order *order)
+{
+    if (!order->cwd && !order->terminal)
+        return NULL;
+    const char *words[] = { GUEST_LAUNCHER, "--call",
+                            order->cwd ? path_from(sandbox->arena, WORKSPACE, order->cwd) : "",
+                            order->terminal ?: "", NULL };
+    return memcpy(arena_array(sandbox->arena, LENGTH(words), sizeof(*words)), words, sizeof(words));
 }
 
 static const struct planned_mount *find_mount(const struct plan *plan, const char *destination)
@@ -151,7 +163,7 @@ int plan_order(const struct job_sandbox *sandbox, const struct order *order, str
                          recorded->exec_context, &process, err);
         if (r < 0)
             return r;
-        plan.process = process.process;
+        plan.process = container_wrap_process(process.process, plan_wrapper(sandbox, order));
         recorded->command = process.command;
         recorded->changes = changes_join(arena, recorded->changes, process.changes);
     }

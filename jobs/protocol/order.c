@@ -16,11 +16,15 @@ static const struct order_key {
     enum json_type type;
     size_t offset;
 } members[] = {
-    MEMBER(profile, JSON_STRING), MEMBER(rootfs, JSON_STRING), MEMBER(image, JSON_STRING),
-    MEMBER(command, JSON_ARRAY),  MEMBER(env, JSON_ARRAY),     MEMBER(secrets, JSON_ARRAY),
-    MEMBER(wanted, JSON_ARRAY),   MEMBER(time, JSON_NUMBER),   MEMBER(output, JSON_NUMBER),
-    MEMBER(idle, JSON_NUMBER),    MEMBER(captured, JSON_BOOL), MEMBER(collect, JSON_BOOL),
-    MEMBER(ask, JSON_BOOL),       MEMBER(workdir, JSON_BOOL),
+    MEMBER(profile, JSON_STRING), MEMBER(rootfs, JSON_STRING),   MEMBER(image, JSON_STRING),
+    MEMBER(command, JSON_ARRAY),  MEMBER(env, JSON_ARRAY),       MEMBER(secrets, JSON_ARRAY),
+    MEMBER(wanted, JSON_ARRAY),   MEMBER(time, JSON_NUMBER),     MEMBER(output, JSON_NUMBER),
+    MEMBER(idle, JSON_NUMBER),    MEMBER(captured, JSON_BOOL),   MEMBER(collect, JSON_BOOL),
+    MEMBER(ask, JSON_BOOL),       MEMBER(workdir, JSON_BOOL),    MEMBER(label, JSON_STRING),
+    MEMBER(cwd, JSON_STRING),     MEMBER(terminal, JSON_STRING), MEMBER(to, JSON_STRING),
+    MEMBER(list, JSON_STRING),    MEMBER(levels, JSON_NUMBER),   MEMBER(anywhere, JSON_BOOL),
+    MEMBER(one, JSON_BOOL),       MEMBER(changed, JSON_BOOL),    MEMBER(steered, JSON_BOOL),
+    MEMBER(receipts, JSON_BOOL),
 };
 
 static bool write_member(struct json *message, const struct order_key *member, const void *value)
@@ -74,6 +78,17 @@ static bool read_member(struct arena *arena, const struct order_key *member,
     return member->type != JSON_NUMBER || !given || json_as_uint(given, value);
 }
 
+static bool is_label(const char *label)
+{
+    struct span rest = span_of_text(label);
+    if (rest.size > ORDER_LABEL_MAX)
+        return false;
+    for (uint32_t c; rest.size > 0;)
+        if (!utf8_take(&rest, &c) || codepoint_is_control(c))
+            return false;
+    return true;
+}
+
 int order_read(struct arena *arena, const struct json *message, struct order *ret,
                struct error *err)
 {
@@ -89,11 +104,29 @@ int order_read(struct arena *arena, const struct json *message, struct order *re
             return fail(err, -EPROTO, "the request's \"%s\" is malformed", members[i].key);
     if (order.kind == ORDER_JOB && !order.command[0])
         return fail(err, -EPROTO, "the request names no command");
+    if (order.label && !is_label(order.label))
+        return fail(err, -EINVAL, "a label is one line of at most %d bytes", ORDER_LABEL_MAX);
+    if (order.kind != ORDER_CALL && (order.to || order.list || order.anywhere || order.one))
+        return fail(err, -EPROTO, "that request is for a session");
+    if (order.one && !order.anywhere)
+        return fail(err, -EPROTO, "the request's \"one\" is malformed");
     for (const char *const *secret = order.secrets; *secret; secret++)
         if (!strchr(*secret, '='))
             return fail(err, -EPROTO, "the request has a secret for no broker");
     *ret = order;
     return 0;
+}
+
+const char *order_find_revised(const struct order *order)
+{
+    return order->cwd        ? "--cwd"
+           : order->terminal ? "-t"
+           : order->to       ? "--to"
+           : order->list     ? "ls"
+           : order->anywhere ? "get outside " WORKSPACE_OUT
+           : order->steered  ? "--control"
+           : order->changed  ? "--changed"
+                             : NULL;
 }
 
 const char *order_home(const struct order *order)

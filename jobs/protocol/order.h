@@ -6,7 +6,11 @@
 #define WORKSPACE_WORK WORKSPACE "/work"
 
 enum {
-    ORDER_VERSION = 1
+    ORDER_VERSION = 1,
+    /* A keeper ignores the keys that it does not know, so its first answer says which it does. */
+    ORDER_REVISION = 1,
+    ORDER_LABEL_MAX = 256,
+    ORDER_SIGNAL_MAX = 31
 };
 
 enum order_kind {
@@ -29,6 +33,19 @@ struct order {
     bool collect;
     bool ask;
     bool workdir; /* its descriptor comes with the message */
+
+    /* Revision 1. */
+    const char *label;
+    const char *cwd;
+    const char *terminal; /* its first size, as in channel/terminal.h */
+    const char *to;       /* where the inputs go, in place of WORKSPACE_IN */
+    const char *list;     /* the path to describe, with `levels` of what is beneath it */
+    uint64_t levels;
+    bool anywhere; /* `wanted` may have absolute paths */
+    bool one;      /* it has one file, which the client will not store */
+    bool changed;
+    bool steered;  /* the client may send signals, and wants the pid */
+    bool receipts; /* the client will say which results it has written */
 };
 
 /* Gives -EILSEQ for text that JSON cannot carry unchanged. */
@@ -37,6 +54,8 @@ MUST_CHECK int order_write(struct arena *arena, const struct order *order, struc
 MUST_CHECK int order_read(struct arena *arena, const struct json *message, struct order *ret,
                           struct error *err);
 
+/* What it asks that a keeper before ORDER_REVISION would ignore, or NULL. */
+const char *order_find_revised(const struct order *order);
 /* The HOME among its variables, or NULL. */
 const char *order_home(const struct order *order);
 /* Whether a sandbox that booted before the order came can serve it. */

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "base/fd.h"
+#include "base/text.h"
 
 static int fail_link(int code, struct error *err)
 {
@@ -61,15 +62,47 @@ int wire_send_bytes(int socket, struct span bytes, struct error *err)
     return 0;
 }
 
+int wire_receive_some(int socket, uint8_t *bytes, uint64_t left, struct error *err)
+{
+    int n = message_receive_bytes(socket, bytes, SMALLER(left, MESSAGE_SIZE_MAX), NULL);
+    return n < 0 ? fail_link(n == -EMSGSIZE ? -EPROTO : n, err) : n;
+}
+
+void wire_add_name(struct json *message, const char *key, const char *name)
+{
+    if (!name || utf8_is_valid(span_of_text(name))) {
+        json_add_string(message, key, name);
+        return;
+    }
+    for (struct json *bytes = json_add_array(message, key); *name; name++)
+        json_add_uint(bytes, NULL, (uint8_t)*name);
+}
+
+const char *wire_get_name(const struct json *message, const char *key)
+{
+    const struct json *given = json_get(message, key);
+    if (!given || given->type == JSON_STRING)
+        return json_as_string(given);
+    char *name = arena_array(message->arena, given->count + 1, 1), *end = name;
+    uint64_t byte;
+    JSON_FOREACH(item, given) {
+        if (!json_as_uint(item, &byte) || byte == 0 || byte > UINT8_MAX)
+            return "";
+        *end++ = (char)byte;
+    }
+    *end = '\0';
+    return name;
+}
+
 int wire_receive_bytes(int socket, uint64_t size, int file, struct digest *ret, struct error *err)
 {
     FREED uint8_t *piece = must_realloc(NULL, MESSAGE_SIZE_MAX);
     SHA2_CTX hash;
     SHA256Init(&hash);
     while (size > 0) {
-        int n = message_receive_bytes(socket, piece, SMALLER(size, MESSAGE_SIZE_MAX), NULL);
+        int n = wire_receive_some(socket, piece, size, err);
         if (n < 0)
-            return fail_link(n == -EMSGSIZE ? -EPROTO : n, err);
+            return n;
         int r = file < 0 ? 0 : fd_write_all(file, piece, (size_t)n);
         if (r < 0)
             return fail_code(err, r, "cannot write it");

@@ -7,18 +7,23 @@
  *     client                             keeper
  *     an order (jobs/protocol/order.h)  ->
  *                                  <-    {"id", "pooled"}
- *     {"path", "size"}, its bytes  ->    (for each input)
+ *     {"path", "size"}, its bytes  ->    (for each input; with "more", another "size" follows)
  *     {"go"}                       ->
  *   if there is a command:
  *                                  <-    {"text", "types"} with stdin, stdout and stderr
  *                                  <-    {"records"} with a cell's fourth stream (channel/cell.h)
- *     {"interrupt"}, on Ctrl-C     ->
+ *                                  <-    {"pid"}, in a session
+ *     {"interrupt"}; {"signal"}    ->
  *                                  <-    {"ask"}, any number of times
  *     {"allow"}, for each          ->
  *                                  <-    {"reason", "exit_code", ...}
  *   if results are wanted:
  *                                  <-    {"path", "size", "type"}, its bytes; {"path", "skipped"}
- *                                  <-    {"unlisted"}, after all of those
+ *                                  <-    {"unlisted"}, after all of those. With "receipts":
+ *     {"file", "receipt"}, for each
+ *     that was written; {"written"} ->
+ *   if a listing is wanted:
+ *                                  <-    {"entry"}, for each; {"unlisted"}
  *   always:
  *                                  <-    {"done"}, perhaps with "notices" for the caller
  *
@@ -42,6 +47,14 @@ MUST_CHECK int wire_receive(struct arena *arena, int socket, struct json **ret,
 
 /* A file's bytes travel as messages of their own. */
 MUST_CHECK int wire_send_bytes(int socket, struct span bytes, struct error *err);
+
+/* Takes the next of them, at most `left`, into MESSAGE_SIZE_MAX bytes. Returns how many. */
+MUST_CHECK int wire_receive_some(int socket, uint8_t *bytes, uint64_t left, struct error *err);
+
+/* A file's name is bytes. One that is not UTF-8 travels as an array of numbers. */
+void wire_add_name(struct json *message, const char *key, const char *name);
+/* NULL if there is none, and "" if it is malformed. */
+const char *wire_get_name(const struct json *message, const char *key);
 
 struct digest {
     char text[SHA256_DIGEST_STRING_LENGTH];

@@ -40,6 +40,7 @@ MUST_CHECK int container_start(const struct state *state, const struct fd_list *
 
 struct execution {
     const struct json *process; /* as in a spec; it goes through the rewriter */
+    const char *const *wrapper; /* see container_wrap_process */
     struct streams streams;
     const char *pid_file, *guest_pid_file; /* or NULL */
     bool bound;
@@ -50,6 +51,10 @@ struct execution {
 };
 MUST_CHECK int container_exec(const struct state *state, const struct execution *execution,
                               struct child *ret, struct error *err);
+
+/* A rewritten process with `words`, which may be NULL, between the launcher and the command. They
+ * are runmoat's own, and so no part of the command that goes on record. */
+struct json *container_wrap_process(const struct json *process, const char *const *words);
 
 /* `pid` is one in the guest, or 0. */
 MUST_CHECK int container_signal(const struct state *state, int number, pid_t pid, bool all,

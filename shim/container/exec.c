@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "shim/container/child.h"
 #include "shim/control.h"
@@ -69,6 +70,19 @@ static int start_monitor(struct handshake *handshake, const struct execution *ex
     return r;
 }
 
+struct json *container_wrap_process(const struct json *process, const char *const *words)
+{
+    struct json *copy = json_add_copy(json_new(process->arena, JSON_ARRAY), NULL, process);
+    json_remove(copy, "args");
+    struct json *args = json_add_array(copy, "args");
+    JSON_FOREACH(word, json_get(process, "args")) {
+        json_add_copy(args, NULL, word);
+        for (; words && *words && text_is(word->text, "--"); words++)
+            json_add_string(args, NULL, *words);
+    }
+    return copy;
+}
+
 int container_exec(const struct state *state, const struct execution *execution, struct child *ret,
                    struct error *err)
 {
@@ -91,6 +105,8 @@ int container_exec(const struct state *state, const struct execution *execution,
                                    .tail = execution->tail };
     struct child child = NO_CHILD;
     if (r == 0) {
+        if (execution->wrapper)
+            plan.process = container_wrap_process(plan.process, execution->wrapper);
         plan.changes = changes_join(state->arena, execution->changes, plan.changes);
         r = start_monitor(&handshake, execution, &plan, &child, err);
     }

@@ -125,9 +125,15 @@ int handshake_join(const struct handshake *handshake, struct monitor *monitor,
 
 static int on_creator(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
+    ARENA(arena);
     struct monitor *monitor = context;
+    struct json *message = NULL;
     struct error ignored;
-    bool committed = control_await(fd, NULL, &ignored) == 0;
+    bool committed =
+        message_receive(&arena, fd, &message, NULL) == 0 && message_result(message, &ignored) == 0;
+    uint64_t number = committed ? json_get_uint(message, "signal", 0) : 0;
+    if (number > 0 && number < NSIG && monitor->command >= 0 && monitor->phase == PHASE_RUNNING)
+        monitor_signal(monitor, (int)number);
     if (!committed || !monitor->bound)
         sd_event_source_set_enabled(source, SD_EVENT_OFF);
     if (!committed) {

@@ -4,7 +4,7 @@
  *
  * A monitor whose creator goes away before the commit ends what it made. A creator that stays is
  * told {"pid"}, {"records"}, {"denied"} and {"ask"} as they come, and last how the workload ended.
- */
+ * A keeper may send {"signal"}, for the agent's command. */
 #pragma once
 
 #include "shim/monitor/monitor.h"

@@ -53,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .inputs = directory,
     };
     struct error err = { "" };
-    REQUIRE(inputs_receive(&sandbox, socket, &err) >= 0 || err.text[0]);
+    REQUIRE(inputs_receive(&sandbox, socket, NULL, &err) >= 0 || err.text[0]);
     REQUIRE(count_entries(top) == 1 &&
             (uint64_t)count_entries(inputs) <= sandbox.profile.job.inputs);
     REQUIRE(file_remove_tree(AT_FDCWD, top) == 0);

@@ -17,7 +17,7 @@ static void check_file(struct span content)
     if (!span_take_until(&content, '\n', &name))
         return;
     const char *text = arena_copy(&arena, name.data, name.size);
-    REQUIRE(file_type_is_known(file_type_of(text, content)));
+    REQUIRE(file_type_is_known(file_kind_of(text, content).type));
     if (file_name_is_plain(name))
         REQUIRE(strlen(text) == name.size && !strchr(text, '/') && !strchr(".-", text[0]));
 }

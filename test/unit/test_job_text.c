@@ -10,7 +10,7 @@
         (const uint8_t *)(literal), sizeof(literal) - 1 \
     }
 
-TEST(types_come_from_content_and_a_name_only_makes_them_worse)
+TEST(types_come_from_content_and_no_name_hides_a_page)
 {
     static const struct {
         const char *name;
@@ -25,23 +25,42 @@ TEST(types_come_from_content_and_a_name_only_makes_them_worse)
         { "a.webp", BYTES("RIFF\4\0\0\0WEBPVP8 "), "image/webp" },
         { "a.webp", BYTES("<script>WEBPVP8 \0"), "application/octet-stream" },
         { "a.html", BYTES("\x89PNG\r\n\x1a\n\0"), "text/html" },
-        { "a.txt", BYTES("\xef\xbb\xbf \n<IMG onerror=x>"), "text/html" },
-        { "a.csv", BYTES("a,<ScRiPt>"), "text/html" },
+        { "a", BYTES("\xef\xbb\xbf \n<IMG onerror=x>"), "text/html" },
+        { "a.md", BYTES("<img src=logo.png>\n# Title"), "text/plain" },
+        { "a.md", BYTES("<!-- made -->\n# Title"), "text/plain" },
+        { "a.md", BYTES("<!-- made -->\n<!DOCTYPE HTML>"), "text/html" },
+        { "a.csv", BYTES("<NA>,1"), "text/csv" },
+        { "a.csv", BYTES("<ScRiPt>,1"), "text/html" },
+        { "a.csv",
+          BYTES("MZ,Orl\xe9"
+                "ans\r\n\x1a"),
+          "text/csv" },
+        { "a.json", BYTES("[\"\xe9\"]"), "text/plain" },
+        { "a.txt", BYTES("\xff\xd8\xff\xe0"), "image/jpeg" },
+        { "a.txt", BYTES("\xff\xfe<\0s\0v\0g\0"), "image/svg+xml" },
+        { "a.txt", BYTES("\xff\xfe\0\0\0\0"), "application/octet-stream" },
+        { "a.txt", BYTES("\x80\4\x95\5\0"), "application/octet-stream" },
+        { "a.docx", BYTES("PK\3\4word/document.xml"),
+          "application/vnd.openxmlformats-officedocument.wordprocessingml.document" },
+        { "a.pptx", BYTES("PK\3\4ppt/presentation.xml ppt/activeX/a"), "application/zip" },
+        { "a.odt", BYTES("PK\3\4mimetypeapplication/vnd.oasis.opendocument.text"),
+          "application/vnd.oasis.opendocument.text" },
+        { "a.csv", BYTES("a,<ScRiPt>"), "text/csv" },
         { "a.png", BYTES("<?xml version='1.0'?><svg/>"), "image/svg+xml" },
         { "a", BYTES("<?xml version='1.0'?><a/>"), "application/xml" },
         { "a.txt", BYTES("#!/bin/sh\n"), "text/x-script" },
         { "a.bat", BYTES("del *"), "text/x-script" },
         { "a.txt", BYTES("\177ELF\2\1\1\0"), "application/x-executable" },
         { "a.txt", BYTES("%PDF-1.4\n"), "application/pdf" },
-        { "a.txt", BYTES("fine\033[2J"), "application/octet-stream" },
-        { "a.txt", BYTES("\xff\xfe<\0h\0"), "application/octet-stream" },
+        { "a.txt", BYTES("fine\033[2J\f"), "text/plain" },
+        { "a.txt", BYTES("\xff\xfe<\0h\0"), "text/plain" },
         { "a.xlsx", BYTES("PK\3\4xl/workbook.xml"),
           "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet" },
         { "a.xlsx", BYTES("PK\3\4xl/workbook.xml xl/vbaProject.bin"), "application/zip" },
         { "a.xlsm", BYTES("PK\3\4xl/workbook.xml"), "application/zip" },
     };
     for (size_t i = 0; i < LENGTH(cases); i++)
-        assert_string_equal(file_type_of(cases[i].name, cases[i].content), cases[i].type);
+        assert_string_equal(file_kind_of(cases[i].name, cases[i].content).type, cases[i].type);
     assert_false(file_type_is_known("image/*"));
 }
 
@@ -108,7 +127,7 @@ TEST(an_order_arrives_as_it_was_sent)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(types_come_from_content_and_a_name_only_makes_them_worse),
+        cmocka_unit_test(types_come_from_content_and_no_name_hides_a_page),
         cmocka_unit_test(only_plain_names_pass),
         cmocka_unit_test(a_cut_keeps_both_ends_and_whole_characters),
         cmocka_unit_test(escapes_and_controls_are_removed),
