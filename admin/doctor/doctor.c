@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "admin/doctor/doctor.h"
+#include "admin/engines/daemon.h"
 #include "admin/verbs.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -57,12 +58,17 @@ void doctor_report(struct doctor *doctor, enum finding finding, const char *chec
     doctor->counts[finding]++;
 }
 
+static bool has_containerd(struct arena *arena)
+{
+    return daemon_find_program(arena, daemon_choose(arena, &containerd_engine, NULL), "containerd");
+}
+
 static void report_no_entry(struct doctor *doctor, const struct scope *scope)
 {
-    const char *engine = scope->engine                               ? scope->engine->name
-                         : program_find(doctor->arena, "dockerd")    ? "docker"
-                         : program_find(doctor->arena, "containerd") ? "containerd"
-                                                                     : NULL;
+    const char *engine = scope->engine                            ? scope->engine->name
+                         : program_find(doctor->arena, "dockerd") ? "docker"
+                         : has_containerd(doctor->arena)          ? "containerd"
+                                                                  : NULL;
     const char *fix =
         arena_printf(doctor->arena, "runmoat install %s%s%s", engine ?: "docker|containerd",
                      scope->profile ? " --profile " : "", scope->profile ?: "");
@@ -79,10 +85,12 @@ static void check_engines(struct doctor *doctor, const struct scope *scope)
 {
     static const struct engine_type *const engines[] = { &docker_engine, &containerd_engine };
     bool any = false;
-    for (size_t i = 0; i < LENGTH(engines); i++)
+    for (size_t i = 0; i < LENGTH(engines); i++) {
+        const struct engine_type *engine = daemon_choose(doctor->arena, engines[i], scope->config);
         if (!scope->engine || scope->engine == engines[i])
-            any |= check_engine(doctor, engines[i], scope->config ?: engines[i]->path,
-                                scope->profile, !scope->no_probe && geteuid() == 0) != 0;
+            any |= check_engine(doctor, engine, scope->config ?: engine->path, scope->profile,
+                                !scope->no_probe && geteuid() == 0) != 0;
+    }
     if (!any)
         report_no_entry(doctor, scope);
 }

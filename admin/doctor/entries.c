@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "admin/doctor/probe.h"
-#include "admin/engines/config_file.h"
+#include "admin/engines/drop_in.h"
 #include "admin/engines/toml.h"
 #include "base/file.h"
 #include "base/path.h"
@@ -91,7 +91,7 @@ static void check_entry(struct doctor *doctor, const struct config_file *file,
         .engine = file->engine,
         .entry = entry,
         .program = program,
-        .socket = file->config.socket,
+        .socket = file->in_force.socket,
         .audit_log = runtime_flag(entry, "audit-log") ?: doctor->call->audit_log,
         .reinstall = how_to_reinstall(file, entry->name),
     };
@@ -108,6 +108,12 @@ static void check_entry(struct doctor *doctor, const struct config_file *file,
         profile_load(doctor->arena, promised, &other, &err) == 0)
         doctor_report(doctor, FAILED, "entry", target.reinstall,
                       "is named after the profile %s, and does not use it", promised);
+    const struct runtime_entry *usual = containerd_usual_entry(&file->in_force);
+    if (usual && !entry->shim_config && usual->systemd_cgroup != entry->systemd_cgroup)
+        doctor_report(doctor, FAILED, "entry", target.reinstall,
+                      "has SystemdCgroup = %s, unlike the default runtime, %s: both must match "
+                      "kubelet's cgroup driver",
+                      entry->systemd_cgroup ? "true" : "false", usual->name);
     warn_if_open(doctor, &target.profile);
     if (runs && probe && entry->shim_config)
         doctor_report(doctor, WARNING, "probe", target.reinstall,
@@ -125,18 +131,30 @@ static void warn_if_bare(struct doctor *doctor, const char *program)
                       "runs bare runsc (%s): a caller that picks it gets no profile", program);
 }
 
+static bool is_newer(const char *path, const char *other)
+{
+    struct stat one, two;
+    if (!path || stat(path, &one) < 0 || stat(other, &two) < 0)
+        return false;
+    return one.st_mtim.tv_sec != two.st_mtim.tv_sec ? one.st_mtim.tv_sec > two.st_mtim.tv_sec
+                                                    : one.st_mtim.tv_nsec > two.st_mtim.tv_nsec;
+}
+
 /* Only CRI reads containerd's entries, and only when it starts, so no probe by ctr shows this. */
 static void check_in_force(struct doctor *doctor, const struct config_file *file)
 {
-    struct stat config, socket;
+    const struct engine_config *config = &file->in_force;
     doctor->subject = file->engine->name;
-    if (file->config.caveat)
+    if (config->caveat)
         doctor_report(doctor, WARNING, "config", "check the result with: containerd config dump",
-                      "%s: %s", file->path, file->config.caveat);
-    if (file->engine == &containerd_engine && stat(file->path, &config) == 0 &&
-        stat(file->config.socket, &socket) == 0 && config.st_mtime > socket.st_mtime)
+                      "%s: %s", file->path, config->caveat);
+    const char *changed = is_newer(file->path, config->socket) ? file->path : NULL;
+    for (const struct runtime_entry *entry = config->entries; entry; entry = entry->next)
+        if (is_newer(drop_in_path(file, entry->name), config->socket))
+            changed = drop_in_path(file, entry->name);
+    if (changed && file->engine != &docker_engine)
         doctor_report(doctor, WARNING, "config", file->engine->after_install,
-                      "%s has changed since containerd started", file->path);
+                      "%s has changed since containerd started", changed);
 }
 
 int check_engine(struct doctor *doctor, const struct engine_type *engine, const char *path,
@@ -150,7 +168,7 @@ int check_engine(struct doctor *doctor, const struct engine_type *engine, const 
         doctor_report(doctor, FAILED, "config", "correct the file", "%s", err.text);
         return -1;
     }
-    for (const struct runtime_entry *entry = file.config.entries; entry; entry = entry->next) {
+    for (const struct runtime_entry *entry = file.in_force.entries; entry; entry = entry->next) {
         const char *program = find_program(doctor->arena, entry);
         const char *used = profile_of(entry, program), *named = runtime_profile(entry->name);
         doctor->subject = arena_printf(doctor->arena, "%s: runtime %s", engine->name, entry->name);

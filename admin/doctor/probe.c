@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "admin/engines/daemon.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
@@ -138,7 +139,7 @@ int probe_open(struct arena *arena, const struct probe_target *target, struct pr
     probe->arena = arena;
     probe->target = target;
     probe->name = arena_printf(arena, "runmoat-doctor-%08x", arc4random());
-    probe->client = program_find(arena, is_docker(probe) ? "docker" : "ctr");
+    probe->client = daemon_find_program(arena, target->engine, is_docker(probe) ? "docker" : "ctr");
     if (!probe->client)
         return fail(err, -ENOPKG, "%s is not installed", is_docker(probe) ? "docker" : "ctr");
     if (access(target->socket, F_OK) < 0)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "admin/engines/daemon.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
@@ -30,6 +31,23 @@ static int lock_directory(struct config_file *file, struct error *err)
     return r < 0 ? fail_code(err, r, "%s: cannot write in its directory", file->path) : 0;
 }
 
+/* `path` is as it was given, since containerd looks for imports beside a link, not its target. */
+static int ask_containerd(struct config_file *file, const char *path, struct error *err)
+{
+    struct arena *arena = file->arena;
+    const char *drop_ins = file->config.drop_ins, *given = file_absolute_path(arena, path);
+    if (drop_ins)
+        file->config.drop_ins =
+            path_clean(arena, path_from(arena, path_parent(arena, given), drop_ins));
+    file->given_path = given;
+    file->daemon = daemon_find_program(arena, file->engine, "containerd");
+    if (file->daemon)
+        return daemon_dump(arena, file->daemon, given, &file->in_force, err);
+    if (file->config.imports && !file->in_force.caveat)
+        file->in_force.caveat = "containerd is not installed, so what it imports was not read";
+    return 0;
+}
+
 int config_open(struct arena *arena, const struct engine_type *engine, const char *path,
                 bool to_change, struct config_file *file, struct error *err)
 {
@@ -52,6 +70,9 @@ int config_open(struct arena *arena, const struct engine_type *engine, const cha
     file->exists = r >= 0;
     buffer_append(&file->text, buffer_text(&file->original), file->original.size);
     r = engine_read(arena, engine, &file->original, &file->config, err);
+    file->in_force = file->config;
+    if (r >= 0 && engine != &docker_engine)
+        r = ask_containerd(file, path, err);
     return r < 0 ? fail_within(err, r, "%s", file->path) : 0;
 }
 
@@ -68,7 +89,7 @@ static int write_alike(const struct config_file *file, const char *path, const s
 {
     struct stat like = { .st_mode = 0644, .st_uid = geteuid(), .st_gid = getegid() };
     int r = file->exists && stat(file->path, &like) < 0 ? negative_errno() : 0;
-    const char *draft = arena_printf(file->arena, "%s.runmoat-draft", file->path);
+    const char *draft = arena_printf(file->arena, "%s.runmoat-draft", path);
     if (r >= 0)
         r = file_replace(AT_FDCWD, draft, 0600, buffer_text(text), text->size);
     CLOSED int fd = r < 0 ? r : file_open(AT_FDCWD, draft, O_RDONLY | O_NOFOLLOW, 0, 0);
@@ -79,6 +100,16 @@ static int write_alike(const struct config_file *file, const char *path, const s
     if (r < 0)
         unlink(draft);
     return r < 0 ? fail_code(err, r, "cannot write %s", path) : 0;
+}
+
+int config_try(const struct config_file *file, struct engine_config *ret, struct error *err)
+{
+    const char *trial = arena_printf(file->arena, "%s.runmoat-trial", file->given_path);
+    int r = write_alike(file, trial, &file->text, err);
+    if (r >= 0)
+        r = daemon_dump(file->arena, file->daemon, trial, ret, err);
+    unlink(trial);
+    return r;
 }
 
 /* One that dates from before runmoat's entries stays for as long as any of them does. */

@@ -1,4 +1,4 @@
-/* containerd's config.toml. An entry is two tables at the end, as in examples/kubernetes. */
+/* containerd's config.toml. An entry is two tables, as in examples/kubernetes. */
 #include <ctype.h>
 #include <string.h>
 
@@ -6,21 +6,20 @@
 #include "admin/engines/toml.h"
 #include "base/text.h"
 
-#define MARK "# Added by runmoat install."
+#define MARK CONTAINERD_MARK
 #define RUNC_SHIM "io.containerd.runc.v2"
 
 struct layout {
     struct arena *arena;
     const struct toml_item *items;
-    const char *version; /* NULL if the file has none */
-    const char *plugin;
+    unsigned version;                /* 0 if the file has none */
     const char *settings, *runtimes; /* paths of tables */
 };
 
 static bool is_version_1(const struct layout *layout)
 {
     if (layout->version)
-        return text_is(layout->version, "1");
+        return layout->version == 1;
     /* Only plugins' names differ, so a file that has none can be called version 2. */
     for (const struct toml_item *item = layout->items; item; item = item->next)
         if (toml_within(item->path, "plugins") ||
@@ -29,16 +28,23 @@ static bool is_version_1(const struct layout *layout)
     return false;
 }
 
+static const char *cri_plugin(unsigned version)
+{
+    return version >= 3 ? "io.containerd.cri.v1.runtime" : "io.containerd.grpc.v1.cri";
+}
+
 static int read_layout(struct arena *arena, struct span text, struct layout *ret, struct error *err)
 {
     *ret = (struct layout){ .arena = arena };
     int r = toml_parse(arena, text, &ret->items, err);
     if (r < 0)
         return r;
-    ret->version = toml_text(ret->items, "version");
-    ret->plugin =
-        text_is(ret->version, "3") ? "io.containerd.cri.v1.runtime" : "io.containerd.grpc.v1.cri";
-    ret->settings = arena_printf(arena, "plugins" TOML_DOT "%s" TOML_DOT "containerd", ret->plugin);
+    const char *version = toml_text(ret->items, "version");
+    if (version && (strlen(version) != 1 || version[0] < '1' || version[0] > '9'))
+        return fail(err, -EINVAL, "has version %.20s, which is none of containerd's", version);
+    ret->version = version ? (unsigned)(version[0] - '0') : 0;
+    ret->settings = arena_printf(arena, "plugins" TOML_DOT "%s" TOML_DOT "containerd",
+                                 cri_plugin(ret->version));
     ret->runtimes = arena_printf(arena, "%s" TOML_DOT "runtimes", ret->settings);
     return 0;
 }
@@ -65,29 +71,34 @@ static struct runtime_entry *read_entry(const struct layout *layout, const char 
     return entry;
 }
 
-static const char *find_caveat(const struct layout *layout)
+static void read_lists(const struct layout *layout, struct engine_config *config)
 {
     for (const struct toml_item *item = layout->items; item; item = item->next) {
         if (item->kind != TOML_ELEMENT)
             continue;
         if (text_is(item->path, "disabled_plugins") && strstr(item->text, "cri"))
-            return "disabled_plugins turns CRI off, and only CRI reads runtime entries";
-        if (text_is(item->path, "imports") && !text_is(layout->version, "3"))
-            return "it imports other files, and in containerd 1.x one that configures CRI "
-                   "replaces all of this file's CRI settings";
+            config->caveat = "disabled_plugins turns CRI off, and only CRI reads runtime entries";
+        if (!text_is(item->path, "imports"))
+            continue;
+        config->imports = true;
+        size_t plain = strcspn(item->text, "*?[");
+        if (plain > 0 && text_is(item->text + plain - 1, "/*.toml"))
+            config->drop_ins = arena_copy(layout->arena, item->text, plain - 1);
     }
-    return NULL;
 }
 
 static struct engine_config describe(const struct layout *layout)
 {
     const char *default_key = join(layout, layout->settings, "default_runtime_name");
-    const char *socket = toml_text(layout->items, "grpc" TOML_DOT "address");
+    const char *server =
+        layout->version >= 4 ? "plugins" TOML_DOT "io.containerd.server.v1.grpc" : "grpc";
+    const char *socket = toml_text(layout->items, join(layout, server, "address"));
     struct engine_config config = {
         .default_runtime = toml_text(layout->items, default_key) ?: "runc",
         .socket = socket && socket[0] ? socket : "/run/containerd/containerd.sock",
-        .caveat = find_caveat(layout),
+        .version = layout->version,
     };
+    read_lists(layout, &config);
     struct runtime_entry **end = &config.entries;
     for (const struct toml_item *item = layout->items; item; item = item->next) {
         const char *rest = toml_within(item->path, layout->runtimes);
@@ -116,10 +127,10 @@ static int check_extensible(const struct layout *layout, struct error *err)
 {
     if (is_version_1(layout))
         return fail(err, -ENOTSUP,
-                    "is in the format of version 1, and runmoat edits versions 2 and 3 "
+                    "is in the format of version 1, and runmoat edits versions 2 to 4 "
                     "(`containerd config dump` prints your settings in the current one)");
-    if (layout->version && !text_is(layout->version, "2") && !text_is(layout->version, "3"))
-        return fail(err, -ENOTSUP, "has version %.20s, and runmoat edits versions 2 and 3",
+    if (layout->version > 4)
+        return fail(err, -ENOTSUP, "has version %u, and runmoat edits versions 2 to 4",
                     layout->version);
     for (const struct toml_item *item = layout->items; item; item = item->next)
         if (item->kind != TOML_TABLE && toml_within(layout->runtimes, item->path))
@@ -139,31 +150,30 @@ static const char *quote(struct arena *arena, const char *text)
     return arena_printf(arena, "\"%s\"", buffer_text(&quoted));
 }
 
-static void append_table(struct buffer *out, const struct layout *layout, const char *name,
-                         const char *suffix)
+static void append_table(struct buffer *out, unsigned version, const char *name, const char *suffix)
 {
+    ARENA(arena);
     bool bare = !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_")];
-    buffer_printf(out, "\n" MARK "\n[plugins.\"%s\".containerd.runtimes.%s%s]\n", layout->plugin,
-                  bare ? name : quote(layout->arena, name), suffix);
+    buffer_printf(out, "\n" MARK "\n[plugins.\"%s\".containerd.runtimes.%s%s]\n",
+                  cri_plugin(version), bare ? name : quote(&arena, name), suffix);
 }
 
-static void append_entry(struct buffer *out, const struct layout *layout,
-                         const struct runtime_entry *entry)
+void containerd_format_entry(unsigned version, const struct runtime_entry *entry,
+                             struct buffer *out)
 {
-    struct engine_config config = describe(layout);
-    const struct runtime_entry *usual = engine_find_entry(&config, config.default_runtime);
-    /* containerd 1.x forgets its built-in runc as soon as the file names any runtime. */
-    if (!config.entries && !text_is(layout->version, "3")) {
-        append_table(out, layout, "runc", "");
-        buffer_append_text(out, "runtime_type = \"" RUNC_SHIM "\"\n");
-    }
-    append_table(out, layout, entry->name, "");
+    ARENA(arena);
+    append_table(out, version, entry->name, "");
     buffer_append_text(out,
                        "runtime_type = \"" RUNC_SHIM "\"\npod_annotations = [\"runmoat.*\"]\n");
-    append_table(out, layout, entry->name, ".options");
-    buffer_printf(out, "BinaryName = %s\nSystemdCgroup = %s\n",
-                  quote(layout->arena, entry->program),
-                  usual && usual->systemd_cgroup ? "true" : "false");
+    append_table(out, version, entry->name, ".options");
+    buffer_printf(out, "BinaryName = %s\nSystemdCgroup = %s\n", quote(&arena, entry->program),
+                  entry->systemd_cgroup ? "true" : "false");
+}
+
+const struct runtime_entry *containerd_usual_entry(const struct engine_config *config)
+{
+    const struct runtime_entry *entry = engine_find_entry(config, config->default_runtime);
+    return entry && !entry->shim_config ? entry : NULL;
 }
 
 static int add_entry(struct span text, const struct runtime_entry *entry, struct buffer *out,
@@ -184,7 +194,12 @@ static int add_entry(struct span text, const struct runtime_entry *entry, struct
     buffer_append(out, text.data, text.size);
     if (text.size > 0 && text.data[text.size - 1] != '\n')
         buffer_append_text(&added, "\n");
-    append_entry(&added, &layout, entry);
+    /* containerd 1.x forgets its built-in runc as soon as the file names any runtime. */
+    if (!describe(&layout).entries && layout.version < 3) {
+        append_table(&added, layout.version, "runc", "");
+        buffer_append_text(&added, "runtime_type = \"" RUNC_SHIM "\"\n");
+    }
+    containerd_format_entry(layout.version, entry, &added);
     for (struct span rest = span_of_text(added.data), line; span_take_until(&rest, '\n', &line);)
         buffer_printf(out, "%.*s%s", (int)line.size, line.data, newline);
     return 0;

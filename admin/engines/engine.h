@@ -20,6 +20,10 @@ struct engine_config {
     const char *default_runtime; /* or NULL */
     const char *socket;          /* where the engine listens */
     const char *caveat;          /* why its entries may have no effect, or NULL */
+    /* The rest are containerd's. */
+    unsigned version;     /* 0 if it does not say */
+    bool imports;         /* it names other files */
+    const char *drop_ins; /* a directory whose *.toml it imports, as written; or NULL */
 };
 
 struct engine_type {
@@ -27,6 +31,8 @@ struct engine_type {
     const char *path; /* of its configuration */
     bool takes_arguments;
     const char *after_install, *after_uninstall; /* the command that applies the change */
+    /* For a containerd that is part of k3s or RKE2, which write its configuration at each start. */
+    const char *distribution, *programs;
 
     int (*read)(struct arena *arena, struct span text, struct engine_config *ret,
                 struct error *err);
@@ -37,6 +43,13 @@ struct engine_type {
 };
 
 extern const struct engine_type docker_engine, containerd_engine;
+
+/* The tables of one containerd runtime in that version's format, and the line above each. */
+void containerd_format_entry(unsigned version, const struct runtime_entry *entry,
+                             struct buffer *out);
+#define CONTAINERD_MARK "# Added by runmoat install."
+/* The entry whose cgroup driver is kubelet's, or NULL if that cannot be told. */
+const struct runtime_entry *containerd_usual_entry(const struct engine_config *config);
 
 /* NULL if there is none. */
 const struct engine_type *engine_find(const char *name);

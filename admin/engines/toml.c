@@ -58,40 +58,22 @@ static void skip_lines(struct scanner *s)
     while (accept_newline(s));
 }
 
-static int take_unicode(struct scanner *s, size_t digits, struct buffer *out)
+/* Only names and paths are ever compared, so any other escape may stay as it was written. */
+static void take_escape(struct scanner *s, struct buffer *out)
 {
-    struct span hex;
-    char text[9] = { 0 };
-    if (span_take(&s->rest, digits, &hex))
-        memcpy(text, hex.data, hex.size);
-    if (strspn(text, "0123456789abcdefABCDEF") != digits)
-        return fail(s->err, -EINVAL, "a string has a bad \\u escape");
-    /* Only ASCII is ever compared, so the rest may stay as it was written. */
-    unsigned long code = strtoul(text, NULL, 16);
-    if (code > 0 && code < 0x80)
+    struct span rest = s->rest, hex, byte;
+    char digits[3] = { 0 };
+    if (span_accept(&rest, "u00") && span_take(&rest, 2, &hex))
+        memcpy(digits, hex.data, 2);
+    unsigned long code = isxdigit((unsigned char)digits[1]) ? strtoul(digits, NULL, 16) : 0;
+    if (code > 0 && code < 0x80) {
         buffer_append(out, &(char){ (char)code }, 1);
-    else
-        buffer_printf(out, "\\u%s", text);
-    return 0;
-}
-
-static int take_escape(struct scanner *s, bool multiline, struct buffer *out)
-{
-    static const char letters[] = "btnfr\"\\", meanings[] = "\b\t\n\f\r\"\\";
-    const char *letter = peek(s) > 0 ? strchr(letters, peek(s)) : NULL;
-    if (letter && span_skip(&s->rest, 1)) {
-        buffer_append(out, meanings + (letter - letters), 1);
-        return 0;
+        s->rest = rest;
+    } else if ((peek(s) == '"' || peek(s) == '\\') && span_take(&s->rest, 1, &byte)) {
+        buffer_append(out, byte.data, 1);
+    } else {
+        buffer_append_text(out, "\\");
     }
-    if (span_accept(&s->rest, "u"))
-        return take_unicode(s, 4, out);
-    if (span_accept(&s->rest, "U"))
-        return take_unicode(s, 8, out);
-    take_while(s, " \t", false);
-    if (!multiline || !accept_newline(s))
-        return fail(s->err, -EINVAL, "a string has an unknown escape");
-    take_while(s, " \t\r\n", false);
-    return 0;
 }
 
 static int take_string(struct scanner *s, bool may_span_lines, struct buffer *out)
@@ -106,15 +88,12 @@ static int take_string(struct scanner *s, bool may_span_lines, struct buffer *ou
 
     while (!span_accept(&s->rest, multiline ? triple : quote)) {
         struct span byte;
-        if (!literal && span_accept(&s->rest, "\\")) {
-            int r = take_escape(s, multiline, out);
-            if (r < 0)
-                return r;
-        } else if ((multiline || peek(s) != '\n') && span_take(&s->rest, 1, &byte)) {
+        if (!literal && span_accept(&s->rest, "\\"))
+            take_escape(s, out);
+        else if ((multiline || peek(s) != '\n') && span_take(&s->rest, 1, &byte))
             buffer_append(out, byte.data, 1);
-        } else {
+        else
             return fail(s->err, -EINVAL, "a string has no closing quote");
-        }
     }
     for (int extra = 0; multiline && extra < 2 && span_accept(&s->rest, quote); extra++)
         buffer_append_text(out, quote);
@@ -126,8 +105,9 @@ static int take_key_part(struct scanner *s, struct buffer *path)
     size_t start = path->size;
     if (peek(s) == '"' || peek(s) == '\'') {
         int r = take_string(s, false, path);
-        if (r >= 0 && strstr(buffer_text(path) + start, TOML_DOT))
-            return fail(s->err, -EINVAL, "a key holds a control character");
+        for (size_t i = start; i < path->size; i++)
+            if (path->data[i] == TOML_DOT[0])
+                path->data[i] = '?';
         return r;
     }
     struct span bare = take_while(s, "_-", true);
@@ -149,33 +129,17 @@ static int take_key(struct scanner *s, const char *table, const char **ret)
     } while (span_accept(&s->rest, "."));
     if (path.size > PATH_SIZE_MAX)
         return fail(s->err, -EINVAL, "a key is longer than %d bytes", PATH_SIZE_MAX);
-    *ret = arena_strdup(s->arena, path.data);
+    *ret = arena_strdup(s->arena, buffer_text(&path));
     return 0;
 }
 
-/* Each member of an array of tables starts afresh. */
-static bool is_defined(const struct scanner *s, enum toml_kind kind, const char *path)
-{
-    bool defined = false;
-    for (const struct toml_item *item = s->first; item; item = item->next) {
-        const char *below = toml_within(path, item->path);
-        if (below && item->kind == TOML_TABLE_ARRAY)
-            defined = !below[0] && kind != TOML_TABLE_ARRAY;
-        else if (below && !below[0])
-            defined = true;
-    }
-    return defined;
-}
-
-/* A NULL `path` adds nothing: tables within arrays are checked, and not listed. */
+/* A NULL `path` adds nothing: tables within arrays are passed over. */
 static int add_item(struct scanner *s, enum toml_kind kind, const char *path, const char *text)
 {
     if (!path)
         return 0;
     if (++s->count > TOML_ITEMS_MAX)
         return fail(s->err, -EINVAL, "more than %d keys", TOML_ITEMS_MAX);
-    if (kind != TOML_ELEMENT && is_defined(s, kind, path))
-        return fail(s->err, -EINVAL, "this key or table is defined twice");
     struct toml_item *item = arena_new(s->arena, struct toml_item);
     *item = (struct toml_item){ kind, path, text, .nested = s->depth > 0 };
     *s->end = item;
@@ -216,19 +180,12 @@ static int take_members(struct scanner *s, const char *path, const char *closer)
     return 0;
 }
 
-/* Numbers and dates are taken by their first character, and left to containerd to judge. */
+/* A number, a date or a boolean. A date may have a space before its time. */
 static int take_scalar(struct scanner *s, struct buffer *out)
 {
-    static const char *const words[] = { "true", "false", "inf", "nan", NULL };
-    struct span word = take_while(s, "_+-.:", true);
+    struct span word = span_trim(take_while(s, "_+-.: ", true));
     buffer_append(out, word.data, word.size);
-    bool date = word.size == strlen("2000-01-01") && word.data[4] == '-';
-    if (date && s->rest.size > 1 && isdigit(s->rest.data[1]) && span_accept(&s->rest, " "))
-        take_while(s, "+-.:", true);
-    const char *text = out->data + (out->data[0] == '+' || out->data[0] == '-');
-    if (isdigit((unsigned char)text[0]) || text_in(text, words))
-        return 0;
-    return fail(s->err, -EINVAL, "a value is missing, or is text without quotes");
+    return word.size > 0 ? 0 : fail(s->err, -EINVAL, "a value is missing");
 }
 
 static int take_value(struct scanner *s, const char *path, bool element)

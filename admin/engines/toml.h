@@ -1,5 +1,6 @@
 /* Finds the tables and keys of a TOML file, and where each stands, so that an edit can keep every
- * other byte. No library in Debian tells C that. Pure. */
+ * other byte. No library in Debian tells C that. Whether the file is valid is for containerd to
+ * say: this fails only where it cannot go on. Pure. */
 #pragma once
 
 #include "base/arena.h"
@@ -11,7 +12,7 @@ enum {
     TOML_ITEMS_MAX = 20000
 };
 
-/* Joins the parts of a path. A key that holds it is refused. */
+/* Joins the parts of a path. Within a key it reads as "?". */
 #define TOML_DOT "\x1f"
 
 enum toml_kind {

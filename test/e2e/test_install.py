@@ -162,12 +162,6 @@ def test_uninstall_keeps_later_changes(tmp_path, engine, content, old, new):
         ("docker", b"{}", ["--profile=agent", "--profile=typo"], 'no profile is named "typo"'),
         ("docker", b"{}", ["--profile=./mine.json"], "not a path"),
         ("containerd", b"version = 2\n[grpc\n", [], "line 2"),
-        (
-            "containerd",
-            b"version = 2\n[a]\n[a]\n",
-            [],
-            "line 3: this key or table is defined twice",
-        ),
         ("containerd", b'disabled_plugins = ["cri"]\n', [], "version 1"),
         ("containerd", b"version = 9\n", ["--profile=agent"], "has version 9"),
         ("containerd", f"version = 2\n[{CRI}]\nruntimes = {{}}\n".encode(), [], "[tables]"),
