@@ -52,8 +52,9 @@ KUBELET = {
     "crashLoopBackOff": {"maxContainerRestartPeriod": "1s"},
     "evictionHard": {},
     "failSwapOn": False,
-    "featureGates": {"KubeletCrashLoopBackOffMax": True},
+    "featureGates": {"ImageVolume": True, "KubeletCrashLoopBackOffMax": True},
     "imageGCHighThresholdPercent": 100,
+    "volumeStatsAggPeriod": "2s",
 }
 
 
@@ -220,6 +221,7 @@ class Kube:
             "--etcd-servers=http://127.0.0.1:2379",
             "--kubelet-preferred-address-types=InternalIP",
             "--allow-privileged",
+            "--feature-gates=ImageVolume=true",
             "--service-account-issuer=lab",
             "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key",
