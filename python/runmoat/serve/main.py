@@ -1,6 +1,5 @@
 """The command line of moat-serve, and the application that it serves."""
 
-import asyncio
 import logging
 import os
 import shutil
@@ -56,9 +55,6 @@ def _max_body(scope: Scope) -> int:
 def application(keyring: keys.Keyring, fleet: Fleet) -> Starlette:
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        if sys.version_info < (3, 12):  # Its default is a thread for each child.
-            asyncio.set_child_watcher(watcher := asyncio.PidfdChildWatcher())
-            watcher.attach_loop(asyncio.get_running_loop())
         async with fleet.tended():
             yield
 
