@@ -31,6 +31,24 @@ static int check_resolved(const struct network_policy *policy, struct address ad
     return decision_to_error(decision, err);
 }
 
+bool target_is_still_allowed(const struct network_policy *policy, const struct target *target)
+{
+    const struct endpoint *to = &target->endpoint;
+    const struct candidates *names = &target->candidates;
+    struct address resolved;
+    struct error ignored;
+    if (!endpoint_has_name(to))
+        return egress_check_address(policy, to->address, to->port, false).verdict ==
+               VERDICT_ALLOWED;
+    /* Any of these may be the one that was dialled. */
+    for (size_t i = 0; i < names->count; i++)
+        if (!names->derived[i] &&
+            egress_check_name(policy, names->names[i].text, to->port).verdict != VERDICT_ALLOWED)
+            return false;
+    return !address_parse(span_of_text(target->resolved.text), &resolved) ||
+           check_resolved(policy, resolved, to->port, target->from_caller, &ignored) >= 0;
+}
+
 /* Keeps the addresses that may be dialled. One metadata address condemns them all. */
 static int resolve(struct gateway *gateway, struct target *target, struct answer *ret,
                    struct error *err)
@@ -40,6 +58,7 @@ static int resolve(struct gateway *gateway, struct target *target, struct answer
     if (r < 0)
         return r;
     *ret = (struct answer){ 0 };
+    target->from_caller = all.from_caller;
     for (size_t i = 0; i < all.count && r != DENIED_METADATA; i++) {
         target->resolved = address_format(all.addresses[i]);
         r = check_resolved(gateway->policy, all.addresses[i], target->endpoint.port,

@@ -59,7 +59,7 @@ static void start_job(const struct listener *listener, int fd, const union socke
 {
     struct gateway *gateway = listener->gateway;
     struct served_connection *job = must_calloc(1, sizeof(*job));
-    *job = (struct served_connection){ listener, { gateway } };
+    *job = (struct served_connection){ listener, { gateway, .scope = &job->place.scope } };
     if (stream_open(&job->accepted.stream, fd) < 0 || !identify(&job->accepted, peer)) {
         gateway->totals.unlogged++;
         stream_reset(&job->accepted.stream);

@@ -6,11 +6,13 @@
 #include "gateway/dns.h"
 #include "gateway/names.h"
 #include "gateway/peer.h"
+#include "gateway/permit.h"
 #include "gateway/report.h"
 #include "gateway/search.h"
 #include "gateway/services.h"
 #include "hooks/network/control.h"
 #include "hooks/network/layout.h"
+#include "profiles/pick.h"
 
 #define STREAM_PATIENCE (10 * USEC_PER_SEC)
 
@@ -18,14 +20,17 @@ static int check_name(struct gateway *gateway, const char *name, struct json *fi
                       struct error *err)
 {
     struct candidates candidates;
-    if (broker_find(&gateway->profile.brokers, name)) {
+    const struct broker *broker = broker_find(&gateway->profile.brokers, name);
+    if (broker) {
         json_add_string(fields, "rule", "broker");
-        return 0;
+        return pick_has_broker(gateway->policy->pick, broker)
+                   ? 0
+                   : decision_to_error(egress_unpicked(gateway->policy), err);
     }
     struct decision decision =
         search_check(gateway->policy, &gateway->resolv_conf, name, 0, &candidates);
     /* The question needs a port, so it waits for the connection. */
-    if (decision.verdict == VERDICT_UNLISTED && gateway->asking) {
+    if (gateway->asking && egress_may_ask(gateway->policy, decision)) {
         json_add_string(fields, "rule", "ask");
         return 0;
     }
@@ -82,6 +87,11 @@ static void answer(struct gateway *gateway, struct span message, struct buffer *
         gateway->totals.unlogged++;
         if (r == -EBADMSG)
             dns_write_reply(out, &query, DNS_FORMAT_ERROR, 0);
+        return;
+    }
+
+    if (query.type == DNS_TYPE_SEAL && !query.name[0]) {
+        dns_write_reply(out, &query, permits_await_seal() < 0 ? DNS_REFUSED : DNS_OK, 0);
         return;
     }
 

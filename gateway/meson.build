@@ -31,6 +31,7 @@ gateway_sources = files(
     'outbound.c',
     'own_address.c',
     'peer.c',
+    'permit.c',
     'places.c',
     'rejects.c',
     'relay.c',

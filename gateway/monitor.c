@@ -6,8 +6,10 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "gateway/permit.h"
 #include "gateway/report.h"
 #include "hooks/network/peers.h"
+#include "profiles/pick.h"
 
 /* A request to the monitor. One of each kind is open at a time. */
 struct exchange {
@@ -86,6 +88,8 @@ int monitor_await_start(struct gateway *gateway, struct fd_list *ret_files)
             return r;
         snprintf(gateway->hostname, sizeof(gateway->hostname), "%s",
                  json_get_string(message, "hostname") ?: "");
+        if (has_type(message, "start"))
+            permits_follow(gateway, message, false);
         if (!has_type(message, "asking"))
             return has_type(message, "start") && ret_files->count == START_FD_COUNT ? 0 : -EBADMSG;
         gateway->asking = true;
@@ -112,6 +116,8 @@ void monitor_serve(struct gateway *gateway)
             gateway->asking = true;
         else if (has_type(message, "exec") || has_type(message, "call"))
             report_new_exec(gateway, has_type(message, "call"));
+        else if (has_type(message, "pick"))
+            permits_follow(gateway, message, true);
         else if (has_type(message, "secret"))
             deliver(&gateway->monitor->secret, message);
         else if (has_type(message, "answer"))
@@ -157,7 +163,8 @@ const struct json *monitor_fetch_peers(struct gateway *gateway, uint64_t age)
 {
     struct monitor_link *monitor = gateway->monitor;
     uint64_t now = clock_boot_usec();
-    if (!gateway->policy->peers || turn_take(&monitor->listing.turn) < 0)
+    if (!gateway->policy->peers || !pick_has_peers(gateway->policy->pick) ||
+        turn_take(&monitor->listing.turn) < 0)
         return NULL;
     if (!monitor->peers || monitor->listed + age < now) {
         arena_free(&monitor->peers_arena);

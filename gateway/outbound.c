@@ -7,31 +7,36 @@
 #include "gateway/monitor.h"
 #include "gateway/own_address.h"
 #include "gateway/peer.h"
+#include "gateway/permit.h"
 #include "gateway/relay.h"
 #include "gateway/report.h"
 #include "gateway/services.h"
 #include "gateway/tls_hello.h"
+#include "profiles/pick.h"
 
 #define FIRST_BYTES_PATIENCE (60 * USEC_PER_SEC)
 
-/* Sets `ret_rule` to NULL if it is a peer, or a person allowed it. */
-static int check_destination(struct outbound *outbound, const struct egress_rule **ret_rule)
+/* Leaves its `rule` NULL if it is a peer, or a person allowed it. */
+static int check_destination(struct outbound *outbound)
 {
     struct gateway *gateway = outbound->gateway;
     struct target *target = &outbound->target;
     struct endpoint to = target->endpoint;
+    const struct broker *broker = broker_find(&gateway->profile.brokers, to.name.text);
+    if (broker && to.port == BROKER_PORT)
+        return decision_to_error(egress_unpicked(gateway->policy), &outbound->err);
+    target->is_peer = !endpoint_has_name(&to) && peer_has_address(gateway, to.address);
+    if (target->is_peer)
+        return 0;
     struct decision decision = endpoint_has_name(&to)
                                    ? search_check(gateway->policy, &gateway->resolv_conf,
                                                   to.name.text, to.port, &target->candidates)
                                    : egress_check_address(gateway->policy, to.address, to.port,
                                                           address_is_own(to.address));
-    target->is_peer = !endpoint_has_name(&to) && peer_has_address(gateway, to.address);
-    *ret_rule = target->is_peer ? NULL : decision.rule;
-    if (target->is_peer)
-        return 0;
-    if (decision.verdict != VERDICT_UNLISTED || !gateway->asking ||
-        broker_find(&gateway->profile.brokers, to.name.text))
+    if (!gateway->asking || !egress_may_ask(gateway->policy, decision) || broker) {
+        outbound->rule = decision.rule;
         return decision_to_error(decision, &outbound->err);
+    }
     target_of_upstream(gateway, &to, target);
     return monitor_ask(gateway, &to, &outbound->err);
 }
@@ -86,23 +91,48 @@ static int carry(struct outbound *outbound, enum protocol protocol)
     return r == DENIED_BY_LIMIT ? report_limit(outbound->gateway, LIMIT_SENT, &outbound->err) : 0;
 }
 
-static int admit_and_carry(struct outbound *outbound, bool over_limit, struct json *fields)
+static bool is_allowed(struct gateway *gateway, const void *context)
 {
-    const struct egress_rule *rule;
-    if (over_limit)
-        return report_limit(outbound->gateway, LIMIT_CONNECTIONS, &outbound->err);
-    int r = check_destination(outbound, &rule);
+    const struct outbound *outbound = context;
+    if (outbound->target.is_peer)
+        return pick_has_peers(gateway->policy->pick);
+    return outbound->rule ? target_is_still_allowed(gateway->policy, &outbound->target)
+                          : !gateway->policy->pick->sealed;
+}
+
+static int admit_and_carry(struct outbound *outbound, struct accepted *accepted,
+                           struct json *fields)
+{
+    struct gateway *gateway = outbound->gateway;
+    if (accepted->over_limit)
+        return report_limit(gateway, LIMIT_CONNECTIONS, &outbound->err);
+    int r = check_destination(outbound);
+    const struct egress_rule *rule = outbound->rule;
+    json_add_string(fields, "rule", rule ? rule->text : NULL);
     if (r < 0)
         return r;
     bool is_peer = outbound->target.is_peer;
     enum protocol protocol =
         is_peer ? PROTOCOL_TCP : egress_protocol(rule, outbound->target.endpoint.port);
     json_add_string(fields, "protocol", protocol_names[protocol]);
-    json_add_string(fields, "rule", rule ? rule->text : is_peer ? "peers" : "ask");
+    json_add_string(fields, "rule", rule ? NULL : is_peer ? "peers" : "ask");
     /* Even an empty connection says something, so none is made once the budget is spent. */
-    if (outbound->gateway->send_budget == 0)
-        return report_limit(outbound->gateway, LIMIT_SENT, &outbound->err);
-    return carry(outbound, protocol);
+    if (gateway->send_budget == 0)
+        return report_limit(gateway, LIMIT_SENT, &outbound->err);
+
+    /* The pick may have changed while the check waited for the monitor or a person. */
+    struct permit permit = { accepted, is_allowed, outbound };
+    if (!permit_begin(&permit))
+        return decision_to_error(egress_unpicked(gateway->policy), &outbound->err);
+    r = carry(outbound, protocol);
+    stream_reset(&outbound->outside);
+    permit_end(&permit);
+    return r;
+}
+
+static bool is_picked(struct gateway *gateway, const void *broker)
+{
+    return pick_has_broker(gateway->policy->pick, broker);
 }
 
 void serve_outbound(struct accepted *accepted)
@@ -110,9 +140,11 @@ void serve_outbound(struct accepted *accepted)
     struct gateway *gateway = accepted->gateway;
     const struct endpoint *to = &accepted->destination;
     const struct broker *broker = broker_find(&gateway->profile.brokers, to->name.text);
+    struct permit permit = { accepted, is_picked, broker };
     gateway->totals.connections++;
-    if (broker && to->port == BROKER_PORT && !accepted->over_limit) {
+    if (broker && to->port == BROKER_PORT && !accepted->over_limit && permit_begin(&permit)) {
         gateway->broker_service->serve(gateway, broker, &accepted->stream);
+        permit_end(&permit);
         return;
     }
 
@@ -124,8 +156,7 @@ void serve_outbound(struct accepted *accepted)
     struct attempt attempt = { "connection", json_new(&arena, JSON_OBJECT), destination.text };
     json_add_string(attempt.fields, "direction", "outbound");
     json_add_string(attempt.fields, "destination", destination.text);
-    int r = admit_and_carry(&outbound, accepted->over_limit, attempt.fields);
-    stream_reset(&outbound.outside);
+    int r = admit_and_carry(&outbound, accepted, attempt.fields);
 
     if (!json_get(attempt.fields, "protocol"))
         json_add_string(attempt.fields, "protocol", "tcp");

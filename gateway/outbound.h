@@ -7,6 +7,7 @@ struct outbound {
     struct gateway *gateway;
     struct socket_stream *inside, outside;
     struct target target;
+    const struct egress_rule *rule;
     struct traffic traffic;
     struct error err;
 };

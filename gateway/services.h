@@ -15,6 +15,7 @@ struct accepted {
     struct socket_stream stream;
     struct endpoint source;
     struct endpoint destination; /* before the firewall redirected it */
+    struct task_scope *scope;    /* of the tasks that serve it */
     bool over_limit;             /* it is only to be reported, with no waiting */
 };
 

@@ -31,6 +31,19 @@ void settings_report_failure(const struct error *err)
     message_send(GATEWAY_FD_CONTROL, message, NULL);
 }
 
+void settings_take_pick(struct arena *arena, const struct json *message, struct profile *profile,
+                        struct pick *pick)
+{
+    struct error ignored;
+    bool sealed = pick->sealed || json_get_bool(message, "sealed");
+    arena_free(arena);
+    *pick = (struct pick){ PICK_NONE, .sealed = sealed };
+    profile->network.pick = pick;
+    if (!sealed &&
+        pick_parse(arena, profile, json_get_string(message, "allow"), pick, NULL, &ignored) < 0)
+        *pick = (struct pick){ PICK_NONE };
+}
+
 int settings_read(struct arena *arena, struct settings *ret, struct error *err)
 {
     BUFFER(text);

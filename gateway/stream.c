@@ -74,6 +74,13 @@ static bool is_delivering(const struct socket_stream *stream)
     return ioctl(stream->fd, TIOCOUTQ, &queued) == 0 && queued > 0 && has_peer(stream->fd);
 }
 
+void stream_doom(struct socket_stream *stream)
+{
+    if (stream->source)
+        setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
+                   sizeof(struct linger));
+}
+
 void stream_reset(struct socket_stream *stream)
 {
     if (!stream->source)
@@ -87,8 +94,7 @@ void stream_reset(struct socket_stream *stream)
         while (is_delivering(stream) && clock_boot_usec() < deadline &&
                task_wait(NULL, clock_boot_usec() + DRAIN_PAUSE) == -ETIMEDOUT)
             continue;
-        setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
-                   sizeof(struct linger));
+        stream_doom(stream);
     }
     stream_close(stream);
 }

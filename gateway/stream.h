@@ -47,6 +47,9 @@ void stream_close(struct socket_stream *stream);
  * refusal it waits for the peer to close instead, since a reset could overtake the reason. */
 void stream_reset(struct socket_stream *stream);
 
+/* Makes whatever closes it a reset, which also drops what is not yet sent. */
+void stream_doom(struct socket_stream *stream);
+
 /* Only after a call on `fd` gave EAGAIN, since the events are edges. */
 MUST_CHECK int stream_wait(struct socket_stream *stream, bool for_writing);
 /* Makes every wait on it fail, in any task. */

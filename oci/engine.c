@@ -133,14 +133,16 @@ int pass_engine(struct rewrite *rw)
 /* None is passed on: to runsc they outrank its flags, and can join any sandbox. */
 int pass_annotations(struct rewrite *rw)
 {
-    static const char *const ours[] = { "runmoat.time", "runmoat.output", NULL };
+    static const char *const ours[] = { "runmoat.time", "runmoat.output", "runmoat.allow", NULL };
     JSON_FOREACH(annotation, rw->annotations) {
         const char *key = annotation->key;
         if (text_after(key, "dev.gvisor."))
             note(rw, ASKED, key, NULL, "dropped annotation %s: it would reconfigure gVisor", key);
         else if (text_after(key, "runmoat.") && !text_in(key, ours))
             note(rw, ASKED, key, NULL,
-                 "ignored annotation %s: only runmoat.time and runmoat.output are known", key);
+                 "ignored annotation %s: only runmoat.time, runmoat.output and runmoat.allow are "
+                 "known",
+                 key);
     }
     return 0;
 }

@@ -8,6 +8,7 @@ oci_sources = files(
     'layout.c',
     'limits.c',
     'mounts.c',
+    'network.c',
     'process.c',
     'protected.c',
     'restrictions.c',

@@ -50,6 +50,7 @@ pass_function pass_limits, pass_update, pass_rlimits, pass_exec_rlimits;   /* li
 pass_function pass_root;                                                   /* host_paths.c */
 pass_function pass_mounts;                                                 /* mounts.c */
 pass_function pass_scratch, pass_layout, pass_emit_mounts;                 /* layout.c */
+pass_function pass_network;                                                /* network.c */
 pass_function pass_restrictions;                                           /* restrictions.c */
 pass_function pass_process_settings, pass_platform_settings;               /* unenforced.c */
 pass_function pass_resource_settings;                                      /* unenforced.c */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "oci/network.h"
 #include "oci/pass.h"
 #include "oci/schema.h"
 
@@ -23,6 +24,7 @@ static const struct pass spec_passes[] = {
     { "kernel", pass_process_settings },
     { "kernel", pass_platform_settings },
     { "annotations", pass_annotations },
+    { "network", pass_network },
     { "hostname", pass_hostname },
     { "command", pass_command },
     { "user", pass_user },
@@ -92,6 +94,7 @@ static struct json *make_exec_context(const struct rewrite *rw)
     json_add_bool(context, "privileged", rw->privileged);
     json_add_copy(context, "rlimits", json_get(rw->new_process, "rlimits"));
     json_add_copy(context, "pod_memory", json_get(rw->annotations, POD_MEMORY));
+    json_add_copy(context, "allow", json_get(rw->annotations, ALLOW_ANNOTATION));
     env_remember(rw, context);
     changes_remember(rw->plan.changes, context);
     return context;

@@ -187,6 +187,8 @@ struct plan {
     const struct engine_hook *network_hook; /* or NULL; every other hook is dropped */
     const char *hosts_source;               /* the engine's files on the host, or NULL */
     const char *resolv_source;
+    const char *allow; /* the caller's pick from the profile's network, or NULL */
+    bool sealed;       /* from its start; only a keeper sets it */
 
     /* Each variable whose secret file is withheld, with what STAND_IN_PREFIX + its name holds. */
     struct json *stand_in_files;

@@ -1,6 +1,7 @@
 #include "profiles/egress.h"
 
 #include "base/text.h"
+#include "profiles/pick.h"
 
 static const struct decision metadata = {
     VERDICT_METADATA, "it is a cloud's metadata service, which no profile can allow"
@@ -38,6 +39,54 @@ static bool matches_address(const struct host_pattern *host, struct address addr
     return host->kind == HOST_RANGE && range_contains(host->range, address);
 }
 
+struct decision egress_unpicked(const struct network_policy *policy)
+{
+    if (policy->pick && policy->pick->sealed)
+        return (struct decision){ VERDICT_DENIED, "the sandbox is sealed" };
+    return (struct decision){ VERDICT_UNPICKED,
+                              "the profile has it, but it is not picked (a caller "
+                              "can list it in runmoat.allow or --allow)" };
+}
+
+bool egress_may_ask(const struct network_policy *policy, struct decision decision)
+{
+    return decision.verdict <= VERDICT_UNPICKED && !(policy->pick && policy->pick->sealed);
+}
+
+/* `rule` allows the name, or with a NULL name the address. */
+static struct decision check_pick(const struct network_policy *policy,
+                                  const struct egress_rule *rule, const char *name, bool completed,
+                                  struct address address, uint16_t port)
+{
+    const struct pick *pick = policy->pick;
+    bool picked = !pick || pick->all;
+    for (size_t i = 0; !picked && i < pick->destination_count; i++) {
+        const struct egress_rule *item = &pick->destinations[i];
+        picked = covers_port(item, port) && (name ? matches_name(&item->host, name, completed)
+                                                  : matches_address(&item->host, address));
+    }
+    struct decision decision =
+        picked ? (struct decision){ VERDICT_ALLOWED } : egress_unpicked(policy);
+    decision.rule = rule;
+    return decision;
+}
+
+static bool has_name_on_port(const struct egress_rule *rules, size_t count, uint16_t port)
+{
+    for (size_t i = 0; i < count; i++)
+        if (rules[i].host.kind != HOST_RANGE && covers_port(&rules[i], port))
+            return true;
+    return false;
+}
+
+bool egress_allows_a_name(const struct network_policy *policy, uint16_t port)
+{
+    const struct pick *pick = policy->pick;
+    return has_name_on_port(policy->allow, policy->allow_count, port) &&
+           (!pick || pick->all ||
+            has_name_on_port(pick->destinations, pick->destination_count, port));
+}
+
 static struct decision check_name(const struct network_policy *policy, const char *name,
                                   uint16_t port, bool completed)
 {
@@ -46,7 +95,7 @@ static struct decision check_name(const struct network_policy *policy, const cha
     for (size_t i = 0; i < policy->allow_count; i++) {
         const struct egress_rule *rule = &policy->allow[i];
         if (covers_port(rule, port) && matches_name(&rule->host, name, completed))
-            return (struct decision){ VERDICT_ALLOWED, .rule = rule };
+            return check_pick(policy, rule, name, completed, (struct address){ 0 }, port);
     }
     return unlisted;
 }
@@ -100,7 +149,7 @@ struct decision egress_check_address(const struct network_policy *policy, struct
         if (!covers_port(rule, port) || !matches_address(&rule->host, address))
             continue;
         if (by_class.verdict == VERDICT_ALLOWED || overrides(rule, by_class))
-            return (struct decision){ VERDICT_ALLOWED, .rule = rule };
+            return check_pick(policy, rule, NULL, false, address, port);
         covered = true;
     }
     if (by_class.verdict == VERDICT_ALLOWED)
@@ -114,7 +163,10 @@ struct decision egress_check_resolved(const struct network_policy *policy, struc
                                       uint16_t port, bool own)
 {
     struct decision by_rule = egress_check_address(policy, address, port, own);
-    return by_rule.verdict == VERDICT_ALLOWED ? by_rule : check_class(policy, address, own);
+    if (by_rule.verdict == VERDICT_ALLOWED)
+        return by_rule;
+    struct decision by_class = check_class(policy, address, own);
+    return by_class.verdict != VERDICT_ALLOWED && by_rule.rule ? by_rule : by_class;
 }
 
 enum protocol egress_protocol(const struct egress_rule *rule, uint16_t port)

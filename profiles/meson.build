@@ -40,6 +40,8 @@ profiles_sources = files(
     'mount_rule.c',
     'name.c',
     'network.c',
+    'pick.c',
+    'pods.c',
     'reader.c',
     'schema.c',
     'seccomp_filter.c',

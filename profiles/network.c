@@ -29,40 +29,48 @@ int reader_check_endpoint(const struct reader *reader, const struct json *value,
     return 0;
 }
 
+bool host_pattern_parse(struct arena *arena, struct span text, struct host_pattern *ret)
+{
+    struct name name;
+    *ret = (struct host_pattern){ span_is(text, "*") ? HOST_ANY_NAME : HOST_RANGE };
+    if (ret->kind == HOST_ANY_NAME || range_parse(text, &ret->range))
+        return true;
+    ret->kind = span_accept(&text, "*.") ? HOST_SUBDOMAINS : HOST_NAME;
+    if (!name_parse(text, &name))
+        return false;
+    ret->name = arena_strdup(arena, name.text);
+    return true;
+}
+
+bool ports_parse(struct span text, struct port_range *ret)
+{
+    struct span first = text;
+    *ret = (struct port_range){ 1, UINT16_MAX };
+    if (span_is(text, "*"))
+        return true;
+    if (!span_take_until(&text, '-', &first))
+        first = text;
+    return port_parse(first, &ret->first) && port_parse(text, &ret->last) &&
+           ret->first <= ret->last;
+}
+
 static int parse_host(const struct reader *reader, const struct json *value, struct span text,
                       struct host_pattern *ret)
 {
-    struct name name;
-    if (span_is(text, "*")) {
-        ret->kind = HOST_ANY_NAME;
-        return 0;
-    }
-    if (range_parse(text, &ret->range)) {
-        ret->kind = HOST_RANGE;
-        return check_range(reader, value, ret->range);
-    }
-    ret->kind = span_accept(&text, "*.") ? HOST_SUBDOMAINS : HOST_NAME;
-    if (!name_parse(text, &name))
+    if (!host_pattern_parse(reader->arena, text, ret))
         return reader_fail(reader, value,
                            "\"%.300s\" has no valid host: write a name in ASCII, \"*.name\", an "
                            "address, or a range such as 10.1.0.0/16",
                            value->text);
-    if (name_is_metadata(name.text))
+    if (ret->name && name_is_metadata(ret->name))
         return reader_fail(reader, value, NEVER_METADATA, value->text);
-    ret->name = arena_strdup(reader->arena, name.text);
-    return 0;
+    return ret->kind == HOST_RANGE ? check_range(reader, value, ret->range) : 0;
 }
 
 static int parse_ports(const struct reader *reader, const struct json *value, struct span text,
                        struct port_range *ret)
 {
-    struct span first = text;
-    *ret = (struct port_range){ 1, UINT16_MAX };
-    if (span_is(text, "*"))
-        return 0;
-    if (!span_take_until(&text, '-', &first))
-        first = text;
-    if (port_parse(first, &ret->first) && port_parse(text, &ret->last) && ret->first <= ret->last)
+    if (ports_parse(text, ret))
         return 0;
     return reader_fail(reader, value,
                        "\"%.300s\" has no valid port: write 1 to 65535, FIRST-LAST or *",
@@ -259,6 +267,7 @@ static const char *const metadata_choices[] = { "deny", "end", NULL };
 
 const struct field network_fields[] = {
     { "allow", read_allow },
+    { "opt_in", read_bool, AT(opt_in) },
     { "private", read_ranges, AT(private), .fields = &private_range },
     { "inbound", read_inbound },
     { "peers", read_bool, AT(peers) },

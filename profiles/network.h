@@ -68,6 +68,8 @@ struct network_limits {
 struct network_policy {
     const struct egress_rule *allow;
     size_t allow_count;
+    bool opt_in;             /* nothing applies until a caller picks it */
+    const struct pick *pick; /* no key: the gateway and the dialler set it. See pick.h */
     struct range_list private;
     const struct inbound_rule *inbound;
     size_t inbound_count;
@@ -81,6 +83,10 @@ struct network_policy {
 
 field_reader read_network;
 extern const struct field network_fields[]; /* struct network_policy */
+
+/* The two halves of a rule. Neither judges what it names. */
+MUST_CHECK bool host_pattern_parse(struct arena *arena, struct span text, struct host_pattern *ret);
+MUST_CHECK bool ports_parse(struct span text, struct port_range *ret);
 
 /* For other sections' destinations. */
 MUST_CHECK int reader_check_endpoint(const struct reader *reader, const struct json *value,

@@ -9,6 +9,7 @@
 #include "profiles/job.h"
 #include "profiles/mount_rule.h"
 #include "profiles/network.h"
+#include "profiles/pods.h"
 
 #define PROFILE_DIRECTORY "/etc/runmoat/profiles"
 
@@ -71,6 +72,7 @@ struct profile {
     struct network_policy network;
     struct broker_list brokers;
     struct job_policy job;
+    struct pod_policy pods;
 };
 
 /* Loads a profile by name or, if it holds a slash, by path, with those that it extends. */

@@ -165,6 +165,7 @@ const struct field profile_fields[] = {
     { "network", read_network, AT(network), .fields = network_fields },
     { "brokers", read_brokers, AT(brokers) },
     { "job", read_object, AT(job), .fields = job_fields },
+    { "pods", read_object, AT(pods), .fields = pod_fields },
     { 0 },
 };
 

@@ -101,14 +101,25 @@ static void read_podman_name(struct arena *arena, const char *id, const char *bu
     }
 }
 
+static const char *preview_id(const struct json *spec)
+{
+    const struct json *annotations = json_get(spec, "annotations");
+    const char *id = json_get_string(annotations, "io.kubernetes.cri.sandbox-id");
+    const char *type = json_get_string(annotations, "io.kubernetes.cri.container-type");
+    return id && text_is(type, "sandbox") ? id : "ID";
+}
+
 int bundle_identify(struct arena *arena, const char *id, const char *path, struct plan *ret,
                     struct error *err)
 {
     struct json *spec;
     FREED char *real = realpath(path, NULL);
-    const struct host_facts facts = { .id = id, .bundle = arena_strdup(arena, real ?: path) };
     int r = read_spec(arena, path, &spec, err);
-    return r < 0 ? r : rewrite_identify(arena, spec, &facts, ret, err);
+    if (r < 0)
+        return r;
+    const struct host_facts facts = { .id = id ?: preview_id(spec),
+                                      .bundle = arena_strdup(arena, real ?: path) };
+    return rewrite_identify(arena, spec, &facts, ret, err);
 }
 
 int bundle_load(const struct invocation *call, const struct profile *profile, const char *id,
@@ -132,12 +143,7 @@ int bundle_preview(const struct invocation *call, const struct profile *profile,
     int r = read_spec(call->arena, path, &spec, err);
     if (r < 0)
         return r;
-    const struct json *annotations = json_get(spec, "annotations");
-    const char *id = json_get_string(annotations, "io.kubernetes.cri.sandbox-id");
-    if (!id ||
-        !text_is(json_get_string(annotations, "io.kubernetes.cri.container-type"), "sandbox"))
-        id = "ID";
-    return plan_bundle(call, profile, id, path, spec, NULL, ret, err);
+    return plan_bundle(call, profile, preview_id(spec), path, spec, NULL, ret, err);
 }
 
 void bundle_close(struct bundle *bundle)

@@ -38,6 +38,12 @@ enum reason {
     REASON_ERROR,
 };
 
+enum network_flag {
+    NETWORK_PICKED = 1, /* the state has the pick, unless it is sealed */
+    NETWORK_SEALED = 2,
+    NETWORK_LOST = 4,
+};
+
 struct output_account {
     _Atomic uint64_t kept;    /* within the limit */
     _Atomic uint64_t dropped; /* past it */
@@ -69,6 +75,8 @@ struct ledger {
 
     /* What each output account had kept at the last refill, which no longer counts. */
     _Atomic uint64_t container_output_forgiven, exec_output_forgiven;
+
+    _Atomic uint32_t network; /* enum network_flag; none is ever cleared */
 };
 
 _Static_assert(sizeof(struct ledger) <= LEDGER_SIZE, "the ledger is one page");

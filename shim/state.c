@@ -42,6 +42,7 @@ static const struct {
     { "cgroup", offsetof(struct state, cgroup.path), true },
     { "unit", offsetof(struct state, cgroup.unit) },
     { "slice", offsetof(struct state, cgroup.slice) },
+    { "class_profile", offsetof(struct state, class_profile) },
     { "pod_id", offsetof(struct state, pod_id) },
     { "pod_uid", offsetof(struct state, pod_uid) },
     { "name", offsetof(struct state, name) },

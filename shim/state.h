@@ -4,6 +4,7 @@
  *     ledger         see shim/ledger.h
  *     lock           held by the monitor for as long as it lives. It has a copy of the record's
  *                    summary, from which `delete --force` works if the record is damaged
+ *     pick           what its caller last picked from the network, if anything
  *     control        the monitor's socket
  *     figures        of a pod: the id of the member that has its figures */
 #pragma once
@@ -14,6 +15,8 @@
 #include "shim/runsc/runsc.h"
 
 #define STATE_CONTROL "control"
+#define STATE_PICK "pick"
+#define PICK_FILE_VERSION 1
 #define STATE_DAMAGED (-EUCLEAN)
 
 struct state {
@@ -26,6 +29,7 @@ struct state {
     /* The profile as it was at `create`. Editing its file changes no running sandbox. */
     const char *profile_name;
     const struct json *profile;
+    const char *class_profile; /* the one that the engine named, if pods.namespaces chose another */
     struct runsc runsc;
     struct cgroup cgroup;
     bool stands_aside; /* a member whose `cgroup` is not its pod's: see shim/container/pod.h */

@@ -22,6 +22,7 @@ static const struct {
     { "end", KEYS("reason", "status", "wall_seconds", "cpu_seconds", "peak_memory", "detail") },
     { "exec_end", KEYS("exec", "reason", "status", "wall_seconds") },
     { "update", KEYS("limits.cpus", "limits.memory", "limits.processes") },
+    { "network_change", KEYS("by", "allow", "sealed", "applied", "reset", "dropped") },
     { "lookup", KEYS("verdict", "count", "destination", "type", "rule", "reason") },
     { "connection", KEYS("verdict", "count", "destination", "source", "address", "protocol", "rule",
                          "sent", "received", "reason") },

@@ -111,6 +111,8 @@ static int handle(struct broker_call *call, int r)
     if (r < 0 && call->status == 0)
         call->status = is_denial(r) ? 403 : r == -ETIMEDOUT ? 504 : 502;
     report_call(call, r, began);
+    if (task_cancel_reason())
+        stream_doom(&call->outside);
     stream_close(&call->outside);
     buffer_free(&call->secret);
 

@@ -31,7 +31,9 @@
 struct dialler {
     struct reach reach;
     uint64_t tunnels; /* that are being made */
-    struct arena peers;
+    struct arena peers, pick_arena;
+    struct profile *profile;
+    struct pick pick;
 };
 
 struct tunnel {
@@ -155,7 +157,10 @@ static void hear_monitor(struct dialler *dialler)
         struct json *message;
         if (message_receive(&arena, FENCE_FD_MONITOR, &message, &files) < 0)
             return;
-        if (files.count == 1 && text_is(json_get_string(message, "type"), "peers")) {
+        const char *type = json_get_string(message, "type");
+        if (text_is(type, "start") || text_is(type, "pick"))
+            settings_take_pick(&dialler->pick_arena, message, dialler->profile, &dialler->pick);
+        if (files.count == 1 && text_is(type, "peers")) {
             arena_free(&dialler->peers);
             reach->peers = peers_read(&dialler->peers, files.fds[0]);
         } else if (files.count == 1 &&
@@ -237,7 +242,8 @@ int main(void)
         return 1;
     }
     close(GATEWAY_FD_CONTROL);
-    struct dialler dialler = { { &settings.profile, address_is_own, settings.dial_from_host } };
+    struct dialler dialler = { { &settings.profile, address_is_own, settings.dial_from_host },
+                               .profile = &settings.profile };
     task_start(serve, &dialler, NULL);
     return send(GATEWAY_FD_DIALLER, "+", 1, 0) < 0 || tasks_run() < 0;
 }

@@ -6,6 +6,7 @@
 #include "hooks/network/layout.h"
 #include "hooks/network/peers.h"
 #include "profiles/egress.h"
+#include "profiles/pick.h"
 
 static bool get_endpoint(const struct json *message, const char *key, struct endpoint *ret)
 {
@@ -44,13 +45,15 @@ void reach_add_answer(struct reach *reach, const char *destination)
             endpoint_parse(span_of_text(destination), 0, &reach->answers[reach->answer_count]);
 }
 
-/* Whether `matches` holds for one of the brokers' upstreams. */
+/* Whether `matches` holds for the upstream of a broker that is picked. */
 static bool any_upstream(const struct profile *profile,
                          bool (*matches)(const struct endpoint *one, const struct endpoint *to),
                          const struct endpoint *to)
 {
     for (size_t i = 0; i < profile->brokers.count; i++) {
         const struct broker *broker = &profile->brokers.items[i];
+        if (!pick_has_broker(profile->network.pick, broker))
+            continue;
         if (matches(&broker->upstream.origin, to))
             return true;
         for (size_t j = 0; j < broker->file_origin_count; j++)
@@ -83,21 +86,20 @@ static bool covers(struct port_range ports, uint16_t port)
 
 static bool allows_a_name(const struct reach *reach, uint16_t port)
 {
-    const struct network_policy *policy = &reach->profile->network;
     const struct endpoint to = { .port = port };
-    for (size_t i = 0; i < policy->allow_count; i++)
-        if (policy->allow[i].host.kind != HOST_RANGE && covers(policy->allow[i].ports, port))
-            return true;
-    return any_upstream(reach->profile, is_name_on_port, &to) ||
+    return egress_allows_a_name(&reach->profile->network, port) ||
+           any_upstream(reach->profile, is_name_on_port, &to) ||
            any_answer(reach, is_name_on_port, &to);
 }
 
 static bool is_resolver(const struct reach *reach, const struct endpoint *to)
 {
     const struct endpoint *proxy = reach->profile->network.proxy.address;
+    const struct pick *pick = reach->profile->network.pick;
+    bool needs_proxy = !pick || !text_is(pick->text, PICK_NONE) || reach->answer_count > 0;
     for (size_t i = 0; to->port == PORT_DNS && i < reach->resolver_count; i++)
         if (memcmp(&reach->resolvers[i], &to->address, sizeof(to->address)) == 0)
-            return allows_a_name(reach, 0) || (proxy && endpoint_has_name(proxy));
+            return allows_a_name(reach, 0) || (needs_proxy && proxy && endpoint_has_name(proxy));
     return false;
 }
 
@@ -112,7 +114,8 @@ static bool is_inbound_port(const struct reach *reach, const struct endpoint *to
 
 static bool is_peer(const struct reach *reach, const struct endpoint *to)
 {
-    return peers_include(reach->peers, to->address) && !reach->is_own(to->address);
+    return pick_has_peers(reach->profile->network.pick) &&
+           peers_include(reach->peers, to->address) && !reach->is_own(to->address);
 }
 
 static bool may_be_resolved(const struct reach *reach, const struct endpoint *to)
@@ -157,6 +160,8 @@ bool reach_permits(const struct reach *reach, const struct dial_order *order)
 {
     const struct network_policy *policy = &reach->profile->network;
     const struct endpoint *to = &order->to, *peer = &order->peer;
+    if (policy->pick && policy->pick->sealed)
+        return order->kind == ORDER_TCP && is_inbound_port(reach, to);
     if (order->kind == ORDER_TUNNEL)
         /* To the proxy, loopback would mean its own. */
         return (endpoint_has_name(peer) ? policy->proxy.resolves_names

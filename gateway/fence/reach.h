@@ -26,7 +26,7 @@ struct dial_order {
 MUST_CHECK bool order_parse(const struct json *message, struct dial_order *ret);
 
 struct reach {
-    const struct profile *profile;
+    const struct profile *profile; /* with its pick */
     bool (*is_own)(struct address address);
     bool from_host; /* then there is no route to the sandbox */
 

@@ -3,7 +3,9 @@
  * The gateway starts with the descriptors below. On the control socket each message is a JSON
  * object with a "type":
  *
- *   to the gateway   start {hostname}   with resolv.conf, the caller's hosts and the host's hosts
+ *   to the gateway   start {hostname}   with resolv.conf, the caller's hosts and the host's hosts.
+ *                                       It also has the fields of the first pick
+ *                    pick {allow, sealed}
  *                    asking             put unlisted destinations to a person from now on
  *                    exec               a new one, which has been told of no denial
  *                    call               the same in a session, where no denial may be folded unseen
@@ -17,13 +19,17 @@
  *                    ask {destination}
  *                    secret {broker}    with no broker, the proxy's credentials
  *                    peers
+ *                    picked {fields}    all that the last pick forbids has been reset
+ *                    seal               the workload asks for it
  *                    totals {fields}    the last
  *
- * The gateway has one "ask", "secret" and "peers" open at most, so the monitor never waits to send.
+ * The gateway has one "ask", "secret" and "peers" open at most, and the monitor one "pick", so the
+ * monitor never waits to send.
  *
  * On FENCE_FD_MONITOR the monitor only speaks:
  *
- *   to the dialler   start                  with resolv.conf
+ *   to the dialler   start {allow, sealed}  with resolv.conf
+ *                    pick {allow, sealed}
  *                    peers                  with their table
  *                    allowed {destination}  by a person */
 #pragma once

@@ -25,6 +25,9 @@ enum {
     PORT_OUTBOUND = 1,
     PORT_INBOUND = 2,
     PORT_DNS = 53,
+    /* Of the query, for the root's name, with which the sandbox asks to be sealed. It is in the
+     * range for private use, so no ordinary lookup has it. */
+    DNS_TYPE_SEAL = 0xff5e,
     /* The nflog group that gets rejected packets. */
     REJECT_LOG_GROUP = 77,
     /* On what the gateway sends from its UDP listener. Its source address is no sure sign, since

@@ -154,7 +154,8 @@ static int copy_file(const char *path)
 }
 
 int network_start(struct network *network, sd_event *event, const char *hostname,
-                  const char *resolv_source, const char *hosts_source, struct error *err)
+                  const char *resolv_source, const char *hosts_source, const struct pick *pick,
+                  struct error *err)
 {
     CLEANUP(fd_list_close) struct fd_list files = { .count = START_FD_COUNT };
     const char *resolv_conf = resolv_source ?: "/etc/resolv.conf";
@@ -163,7 +164,17 @@ int network_start(struct network *network, sd_event *event, const char *hostname
     files.fds[START_FD_RESOLV] = copy_file(resolv_conf);
     files.fds[START_FD_CALLER_HOSTS] = copy_file(hosts_source);
     files.fds[START_FD_OWN_HOSTS] = copy_file(network->use_host ? "/etc/hosts" : NULL);
-    return supervisor_start(&network->supervisor, event, hostname, &files, diallers, err);
+    return supervisor_start(&network->supervisor, event, hostname, pick, &files, diallers, err);
+}
+
+enum network_change network_change(struct network *network, const struct pick *pick)
+{
+    return supervisor_change(&network->supervisor, pick);
+}
+
+enum network_change network_give_up(struct network *network)
+{
+    return supervisor_give_up(&network->supervisor);
 }
 
 int network_enable_asking(struct network *network, struct error *err)

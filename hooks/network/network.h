@@ -8,7 +8,7 @@
 #include <systemd/sd-event.h>
 
 #include "base/json.h"
-#include "profiles/profile.h"
+#include "profiles/pick.h"
 
 struct network;
 
@@ -24,6 +24,10 @@ struct network_reporter {
     void (*ready)(void *context, int result, const struct error *err);
     /* Optional: a notice that is only for the execs that are running, or only for containers. */
     void (*notice_for)(void *context, bool execs, const char *text);
+    /* The workload has asked for the sandbox to be sealed. */
+    void (*seal)(void *context);
+    /* Ends a change that was under way. `reset` counts connections. */
+    void (*changed)(void *context, bool applied, uint64_t reset);
 };
 
 /* Moves the caller into the outer namespace: `engine_namespace`, or a new one if that is -1. With
@@ -49,7 +53,17 @@ MUST_CHECK int network_prepare(struct network *network, sd_event *event,
  * the outer namespace and written its files, whose paths on the host may be NULL. */
 MUST_CHECK int network_start(struct network *network, sd_event *event, const char *hostname,
                              const char *resolv_source, const char *hosts_source,
-                             struct error *err);
+                             const struct pick *pick, struct error *err);
+
+enum network_change {
+    CHANGE_APPLIED,
+    CHANGE_UNDER_WAY, /* the reporter's `changed` follows, and no other may begin before it */
+    CHANGE_FAILED,    /* the gateway has ended, so there is no network */
+};
+/* Gives the dialler and the gateway a new pick. Before network_start there is nothing to do. */
+enum network_change network_change(struct network *network, const struct pick *pick);
+/* For a change that cannot be made: ends the gateway. */
+enum network_change network_give_up(struct network *network);
 
 /* From now on, a destination that no rule names goes to the reporter's `ask`: one at a time, each
  * once, and never a metadata address. Call it once firewall_load has opened the firewall

@@ -16,6 +16,8 @@
 #include "hooks/network/listeners.h"
 #include "hooks/network/peers.h"
 
+#define CHANGE_TIMEOUT (10 * USEC_PER_SEC)
+
 enum {
     STOP_TIMEOUT_MS = 3000
 };
@@ -118,6 +120,27 @@ static int send_message(int socket, const char *type, const char *key, const cha
     return message_send(socket, message, fds);
 }
 
+static int send_pick(int socket, const char *type, const struct pick *pick, const char *hostname,
+                     const struct fd_list *fds)
+{
+    ARENA(arena);
+    struct json *message = json_new(&arena, JSON_OBJECT);
+    json_add_string(message, "type", type);
+    json_add_string(message, "hostname", hostname);
+    json_add_string(message, "allow", pick->text);
+    json_add_bool(message, "sealed", pick->sealed);
+    return message_send(socket, message, fds);
+}
+
+static void end_change(struct supervisor *supervisor, bool applied, uint64_t reset)
+{
+    const struct network_reporter *reporter = &supervisor->reports.reporter;
+    if (!supervisor->change)
+        return;
+    supervisor->change = sd_event_source_disable_unref(supervisor->change);
+    reporter->changed(reporter->context, applied, reset);
+}
+
 int supervisor_tell(struct supervisor *supervisor, const char *type)
 {
     return send_message(supervisor->control, type, NULL, NULL, NULL);
@@ -167,8 +190,13 @@ static int take_message(struct supervisor *supervisor)
         return r == -EAGAIN ? 0 : r;
     const struct json *reply = reports_handle(&supervisor->reports, message);
     r = reply ? message_send(supervisor->control, reply, NULL) : 0;
-    if (text_is(json_get_string(message, "type"), "peers"))
+    const char *type = json_get_string(message, "type");
+    if (text_is(type, "peers"))
         r = answer_with_peers(supervisor);
+    else if (text_is(type, "picked"))
+        end_change(supervisor, true, json_get_uint(json_get(message, "fields"), "reset", 0));
+    else if (text_is(type, "seal"))
+        supervisor->reports.reporter.seal(supervisor->reports.reporter.context);
     return r == -EPIPE ? 0 : r; /* its last messages are still to be read */
 }
 
@@ -184,18 +212,68 @@ static void kill_gateway(struct supervisor *supervisor)
         pidfd_send_signal(supervisor->pidfd, SIGKILL, NULL, 0);
 }
 
+static void lose_gateway(struct supervisor *supervisor)
+{
+    ARENA(arena);
+    const struct network_reporter *reporter = &supervisor->reports.reporter;
+    kill_gateway(supervisor);
+    reporter->audit(reporter->context, "gateway_lost", json_new(&arena, JSON_OBJECT));
+    reporter->notice(reporter->context, "the gateway has ended, so the sandbox has no network");
+}
+
+static int on_gateway_end(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                          void *context)
+{
+    end_change(context, false, 0);
+    return 0;
+}
+
+/* A killed gateway holds its connections until it has exited, so the change ends only then. */
+enum network_change supervisor_give_up(struct supervisor *supervisor)
+{
+    sd_event_source *end;
+    if (supervisor->control >= 0)
+        lose_gateway(supervisor);
+    if (!supervisor->event || sd_event_add_io(supervisor->event, &end, supervisor->pidfd, EPOLLIN,
+                                              on_gateway_end, supervisor) < 0)
+        return CHANGE_FAILED;
+    sd_event_source_disable_unref(supervisor->change);
+    supervisor->change = end;
+    return CHANGE_UNDER_WAY;
+}
+
+static int on_change_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    if (supervisor_give_up(context) == CHANGE_FAILED)
+        end_change(context, false, 0);
+    return 0;
+}
+
+/* The dialler reads all that we have sent before it takes an order, so it need not answer. */
+enum network_change supervisor_change(struct supervisor *supervisor, const struct pick *pick)
+{
+    if (supervisor->control < 0)
+        return supervisor_give_up(supervisor);
+    if (!supervisor->event)
+        return CHANGE_APPLIED;
+    int r = supervisor->dialler < 0 ? 0 : send_pick(supervisor->dialler, "pick", pick, NULL, NULL);
+    if (r >= 0)
+        r = send_pick(supervisor->control, "pick", pick, NULL, NULL);
+    if (r >= 0)
+        r = sd_event_add_time(supervisor->event, &supervisor->change, CLOCK_BOOTTIME,
+                              clock_boot_usec() + CHANGE_TIMEOUT, 0, on_change_timeout, supervisor);
+    return r < 0 ? supervisor_give_up(supervisor) : CHANGE_UNDER_WAY;
+}
+
 static int on_message(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                       void *context)
 {
     struct supervisor *supervisor = context;
-    if (take_message(supervisor) >= 0)
+    if (take_message(supervisor) >= 0 || supervisor->control < 0)
         return 0;
-    kill_gateway(supervisor);
-
-    ARENA(arena);
-    const struct network_reporter *reporter = &supervisor->reports.reporter;
-    reporter->audit(reporter->context, "gateway_lost", json_new(&arena, JSON_OBJECT));
-    reporter->notice(reporter->context, "the gateway has ended, so the sandbox has no network");
+    if (supervisor->change)
+        return on_change_timeout(NULL, 0, supervisor);
+    lose_gateway(supervisor);
     return 0;
 }
 
@@ -236,7 +314,8 @@ int supervisor_watch(struct supervisor *supervisor, sd_event *event, struct erro
 }
 
 int supervisor_start(struct supervisor *supervisor, sd_event *event, const char *hostname,
-                     const struct fd_list *files, int resolv_conf, struct error *err)
+                     const struct pick *pick, const struct fd_list *files, int resolv_conf,
+                     struct error *err)
 {
     ARENA(arena);
     struct json *peers;
@@ -244,10 +323,11 @@ int supervisor_start(struct supervisor *supervisor, sd_event *event, const char 
     if (r < 0)
         return r;
     if (supervisor->dialler >= 0)
-        r = send_message(supervisor->dialler, "start", NULL, NULL,
-                         &(struct fd_list){ { resolv_conf }, 1 });
+        r = send_pick(supervisor->dialler, "start", pick, NULL,
+                      &(struct fd_list){ { resolv_conf }, 1 });
     if (r >= 0)
-        r = send_message(supervisor->control, "start", "hostname", hostname, files);
+        r = send_pick(supervisor->control, "start", pick, hostname, files);
+    supervisor->event = event;
     if (r >= 0)
         r = sd_event_add_io(event, &supervisor->source, supervisor->control, EPOLLIN, on_message,
                             supervisor);
@@ -275,6 +355,7 @@ void supervisor_stop(struct supervisor *supervisor, struct json *totals)
     if (supervisor->source)
         take_last_messages(supervisor, totals);
     kill_gateway(supervisor);
+    end_change(supervisor, false, 0);
     fd_close(&supervisor->pidfd);
     fd_close(&supervisor->containers);
     buffer_free(&supervisor->subnets);

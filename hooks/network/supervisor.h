@@ -7,9 +7,12 @@
 struct supervisor {
     struct reports reports;
     int control, pidfd;
-    int dialler; /* its socket, or -1 if the profile lets nothing through */
-    int errors;  /* its stderr, until it is ready */
+    int dialler;     /* its socket, or -1 if the profile lets nothing through */
+    int errors;      /* its stderr, until it is ready */
+    sd_event *event; /* once it has been started */
     sd_event_source *starting, *source;
+    /* During a change: the gateway's deadline or, once it has been killed, its end. */
+    sd_event_source *change;
 
     int containers; /* see peers_open_directory; negative if there can be no peers */
     const char *id;
@@ -31,8 +34,10 @@ MUST_CHECK int supervisor_watch(struct supervisor *supervisor, sd_event *event, 
 /* Then lets it serve. `files` is as enum start_fd says, and
  * `resolv_conf` is for the dialler. */
 MUST_CHECK int supervisor_start(struct supervisor *supervisor, sd_event *event,
-                                const char *hostname, const struct fd_list *files, int resolv_conf,
-                                struct error *err);
+                                const char *hostname, const struct pick *pick,
+                                const struct fd_list *files, int resolv_conf, struct error *err);
+enum network_change supervisor_change(struct supervisor *supervisor, const struct pick *pick);
+enum network_change supervisor_give_up(struct supervisor *supervisor);
 int supervisor_tell(struct supervisor *supervisor, const char *type);
 /* Answers the open question. */
 void supervisor_answer(struct supervisor *supervisor, bool allow);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "hooks/engine.h"
 #include "hooks/mount.h"
@@ -88,6 +89,9 @@ static int make_state(const struct invocation *call, const struct creation *crea
         .audit_log = call->audit_log,
         .profile_name = creation->profile->name,
         .profile = creation->profile->resolved,
+        .class_profile = plan->role == ROLE_POD && !text_is(call->profile, creation->profile->name)
+                             ? call->profile
+                             : NULL,
         .role = plan->role,
         .pod_id = plan->pod_id,
         .pod_uid = plan->pod_uid,
@@ -189,7 +193,7 @@ int container_create(const struct invocation *call, const struct creation *creat
     STATE(pod);
     STATE(state);
     bool member = plan->role == ROLE_MEMBER;
-    int r = member ? pod_open(call, creation->profile, plan, &pod, err) : 0;
+    int r = member ? pod_open(call, plan, &pod, err) : 0;
     if (r == 0)
         r = keep_find_layer(call->arena, creation->id, creation->profile, creation->bundle, err);
     if (r == 0)

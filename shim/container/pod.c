@@ -17,14 +17,14 @@ static bool shares_network(const struct state *pod, const struct plan *plan)
            theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
 }
 
-static const char *find_objection(const struct state *pod, const struct profile *profile,
+static const char *find_objection(const struct state *pod, const char *class,
                                   const struct plan *plan)
 {
+    const char *pods_class = pod->class_profile ?: pod->profile_name;
     if (pod->role != ROLE_POD)
         return "it is not a pod's sandbox";
-    if (!text_is(pod->profile_name, profile->name))
-        return arena_printf(pod->arena, "it runs under the profile %s, not %s", pod->profile_name,
-                            profile->name);
+    if (!text_is(pods_class, class))
+        return arena_printf(pod->arena, "it runs under the profile %s, not %s", pods_class, class);
     if ((pod->pod_uid || plan->pod_uid) && !text_is(pod->pod_uid, plan->pod_uid))
         return "it belongs to another pod";
     if (state_has_expired(pod)) /* nothing will run: see monitor_member */
@@ -36,15 +36,15 @@ static const char *find_objection(const struct state *pod, const struct profile 
     return NULL;
 }
 
-int pod_open(const struct invocation *call, const struct profile *profile, const struct plan *plan,
-             struct state *ret, struct error *err)
+int pod_open(const struct invocation *call, const struct plan *plan, struct state *ret,
+             struct error *err)
 {
     STATE(pod);
     int r = state_open(call->arena, call->root, plan->pod_id, &pod, err);
     if (r < 0 && r != -ENOENT)
         return fail_within(err, r, "cannot join the pod's sandbox");
     const char *objection =
-        r < 0 ? "runmoat has no sandbox of that id" : find_objection(&pod, profile, plan);
+        r < 0 ? "runmoat has no sandbox of that id" : find_objection(&pod, call->profile, plan);
     if (objection)
         return fail(err, -EPERM, "refused to join the sandbox %s: %s", plan->pod_id, objection);
     *ret = pod;

@@ -4,8 +4,8 @@
 
 /* Opens the pod that a member's plan names, if the member may join it. Annotations are the
  * caller's word, so the claim is checked against our own state. */
-MUST_CHECK int pod_open(const struct invocation *call, const struct profile *profile,
-                        const struct plan *plan, struct state *ret, struct error *err);
+MUST_CHECK int pod_open(const struct invocation *call, const struct plan *plan, struct state *ret,
+                        struct error *err);
 
 /* An engine takes a container's figures from the cgroup of its pid, and gVisor runs a whole pod in
  * one. So that a pod's containers add up to the pod, only one at a time has its monitor there. The

@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "shim/container/container.h"
+#include "shim/container/network.h"
 #include "shim/control.h"
 
 int container_start(const struct state *state, const struct fd_list *files, struct error *err)
@@ -11,6 +12,8 @@ int container_start(const struct state *state, const struct fd_list *files, stru
     bool starts_clock =
         files || (state->role != ROLE_MEMBER && state_status(state) == STATUS_CREATED);
     int r = starts_clock ? cgroup_set_deadline(&state->cgroup, state->ledger->time, err) : 0;
+    if (r >= 0)
+        r = container_seal_if_asked(state, err);
     if (r >= 0)
         r = control_call(state, control_request(state->arena, "start"),
                          state->stdio_at_start ? &stdio : files, err);

@@ -90,7 +90,7 @@ int boot_prepare_guest(struct sandbox *sandbox, struct error *err)
     int r = stage_write_names(monitor->state->id, plan, monitor->profile, err);
     if (r >= 0)
         r = network_start(sandbox->network, monitor->event, plan->hostname, plan->resolv_source,
-                          plan->hosts_source, err);
+                          plan->hosts_source, &sandbox->pick, err);
     if (r >= 0 && monitor->relay.terminal) {
         r = monitor->relay.ours[0] = terminal_take_from_runsc(sandbox->console, err);
         relay_resize(&monitor->relay);
@@ -215,6 +215,8 @@ void boot_begin(struct sandbox *sandbox, const struct handshake *handshake, stru
     struct error err;
     struct fd_list root = { 0 };
     int r = handshake_join(handshake, monitor, bundle, &err);
+    if (r >= 0)
+        r = picking_begin(sandbox, &err);
     if (r >= 0)
         r = build_stage(sandbox, bundle, &err);
     if (r >= 0)

@@ -106,6 +106,7 @@ static const struct request_type request_types[] = {
     { "pause", sandbox_pause, IN(RUNNING), IN_TURN, false, "paused already" },
     { "resume", sandbox_resume, IN(PAUSED), IN_TURN, false, "not paused" },
     { "update", limits_update, IN(PARKED) | IN(CREATED) | LIVE, IN_TURN },
+    { "network", picking_request, IN(BOOTING) | IN(PARKED) | IN(CREATED) | LIVE, IN_TURN },
     /* From a keeper, which then sends "start". */
     { "booted", boot_check, IN(BOOTING) | IN(PARKED), IN_TURN },
     { "take", parked_take, IN(BOOTING) | IN(PARKED), IN_TURN },

@@ -35,6 +35,8 @@ static void report_audit(void *context, const char *event, const struct json *fi
 {
     struct sandbox *sandbox = context;
     bool lost = text_is(event, "gateway_lost"), unused = sandbox->monitor.phase < PHASE_STARTING;
+    if (lost)
+        sandbox->monitor.state->ledger->network |= NETWORK_LOST;
     /* So that a pool replaces it, and gives no job a sandbox without its network. */
     if (lost && unused)
         monitor_stop(context, REASON_ERROR, "the gateway has ended");
@@ -193,6 +195,7 @@ static int start(const struct request *request, struct error *err)
     if (r >= 0)
         r = monitor->uses_agent ? read_keepers_start(request, &arena, &event, err)
                                 : boot_prepare_guest(sandbox, err);
+    picking_describe(sandbox, event);
     if (r >= 0)
         r = record_start(monitor->state, event, err);
     monitor->started = monitor->state->ledger->started;
@@ -302,7 +305,8 @@ void monitor_sandbox(const struct handshake *handshake, struct bundle *bundle)
         .monitor = handshake_container_monitor(handshake, &kind, &bundle->plan),
         .plan = &bundle->plan,
         .reporter = { &sandbox, report_audit, report_notice, report_end, report_question,
-                      boot_note_gateway, report_notice_for },
+                      boot_note_gateway, report_notice_for, picking_seal_from_inside,
+                      picking_on_changed },
         .totals = json_new(handshake->state->arena, JSON_OBJECT),
     };
     boot_begin(&sandbox, handshake, bundle);

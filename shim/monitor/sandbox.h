@@ -12,6 +12,8 @@ struct sandbox {
     const struct plan *plan;
     struct network *network;
     struct network_reporter reporter;
+    struct pick pick;
+    struct picking *picking;
     struct json *totals; /* the gateway's, for the `end` event */
     int console;
     int channel, channel_ends[2]; /* with an agent: see shim/monitor/agent.h */
@@ -78,6 +80,15 @@ MUST_CHECK int memory_watch(struct sandbox *sandbox, struct error *err);
 /* Once gVisor has booted, and whenever the ledger's limit has changed. */
 MUST_CHECK int memory_follow_limit(struct sandbox *sandbox, struct error *err);
 void memory_look(struct sandbox *sandbox);
+
+/* picking.c: what of the profile's network applies. */
+MUST_CHECK int picking_begin(struct sandbox *sandbox, struct error *err);
+/* Adds the pick to an event, unless it is all of the profile and always was. */
+void picking_describe(const struct sandbox *sandbox, struct json *fields);
+/* Takes "allow" or "sealed", and for the record "by", "container", "caller_uid" and "dropped". */
+int picking_request(const struct request *request, struct error *err);
+void picking_seal_from_inside(void *sandbox);
+void picking_on_changed(void *sandbox, bool applied, uint64_t reset);
 
 /* forks.c: hears from gVisor of the forks that the process limit refuses. Before runsc_create. */
 MUST_CHECK int forks_watch(struct sandbox *sandbox, struct error *err);

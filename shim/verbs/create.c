@@ -2,6 +2,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "shim/container/pod.h"
+#include "shim/container/tenant.h"
 #include "shim/record.h"
 #include "shim/verbs/operand.h"
 
@@ -43,7 +44,7 @@ static int load_as_member(const struct invocation *call, const struct create_fla
                           struct profile *profile, struct bundle *bundle, struct error *err)
 {
     STATE(pod);
-    int r = pod_open(call, profile, &bundle->plan, &pod, err);
+    int r = pod_open(call, &bundle->plan, &pod, err);
     bundle_close(bundle);
     if (r == 0)
         r = profile_restore(call->arena, pod.profile_name, pod.profile, profile, err);
@@ -58,6 +59,8 @@ static int create(const struct invocation *call, struct create_flags *request, s
     struct bundle bundle;
     struct creation creation = request->creation;
     int r = profile_load(call->arena, call->profile, profile, err);
+    if (r == 0)
+        r = tenant_choose_profile(call, creation.id, request->bundle, profile, err);
     if (r == 0)
         r = bundle_load(call, profile, creation.id, request->bundle, &bundle, err);
     if (r == 0 && bundle.plan.role == ROLE_MEMBER)

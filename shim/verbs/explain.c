@@ -5,6 +5,7 @@
 #include "profiles/egress.h"
 #include "profiles/profile.h"
 #include "shim/bundle.h"
+#include "shim/container/tenant.h"
 #include "shim/runsc/spec.h"
 #include "shim/verbs/verbs.h"
 
@@ -28,6 +29,8 @@ int verb_explain(const struct invocation *call, char **args, struct error *err)
     int r = options_parse_all(options, args, 1, 1, err);
     if (r >= 0)
         r = profile_load(call->arena, call->profile, &profile, err);
+    if (r >= 0)
+        r = tenant_choose_profile(call, NULL, args[0], &profile, err);
     if (r < 0)
         return r;
     CLEANUP(bundle_close) struct bundle bundle = { 0 };
@@ -61,6 +64,8 @@ int verb_rewrite(const struct invocation *call, char **args, struct error *err)
     if (r >= 0)
         r = profile_load(call->arena, call->profile, &profile, err);
     if (r >= 0)
+        r = tenant_choose_profile(call, NULL, args[0], &profile, err);
+    if (r >= 0)
         r = bundle_preview(call, &profile, args[0], &bundle, err);
     if (r < 0)
         return r;
@@ -71,8 +76,9 @@ int verb_rewrite(const struct invocation *call, char **args, struct error *err)
 static int print_verdict(const struct profile *profile, const struct endpoint *to)
 {
     struct endpoint_text shown = endpoint_format(to, 0);
+    const char *when = profile->network.opt_in ? ", once a caller picks it" : "";
     if (to->port == BROKER_PORT && broker_find(&profile->brokers, to->name.text)) {
-        printf("allowed %s: it is a broker\n", shown.text);
+        printf("allowed %s: it is a broker%s\n", shown.text, when);
         return 0;
     }
     struct decision decision =
@@ -83,8 +89,8 @@ static int print_verdict(const struct profile *profile, const struct endpoint *t
         printf("denied %s: %s\n", shown.text, decision.reason);
         return 1;
     }
-    printf("allowed %s: by the rule \"%s\", as %s\n", shown.text, decision.rule->text,
-           protocol_names[egress_protocol(decision.rule, to->port)]);
+    printf("allowed %s: by the rule \"%s\", as %s%s\n", shown.text, decision.rule->text,
+           protocol_names[egress_protocol(decision.rule, to->port)], when);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "shim/container/tenant.h"
 #include "shim/verbs/verbs.h"
 
 static int list_profiles(const struct invocation *call, struct error *err)
@@ -34,7 +35,8 @@ static int check_profiles(const struct invocation *call, const char *const *name
     for (; *names; names++) {
         struct profile profile;
         struct error cause;
-        if (profile_load(call->arena, *names, &profile, &cause) >= 0) {
+        if (profile_load(call->arena, *names, &profile, &cause) >= 0 &&
+            tenant_check_profiles(&profile, &cause) >= 0) {
             printf("ok: %s\n", text_escape(call->arena, *names));
         } else {
             fprintf(stderr, "runmoat: %s\n", text_escape(call->arena, cause.text));

@@ -11,3 +11,9 @@ verb_function verb_rewrite;
 verb_function verb_explain;
 verb_function verb_check_egress;
 verb_function verb_job, verb_session, verb_pool;
+
+/* network.c, which `session network` shares. */
+verb_function verb_network;
+/* Each --allow adds to one list. NULL if there was none. */
+const char *join_allow_flags(const struct json *given);
+MUST_CHECK int print_network(const struct json *status, bool as_json, struct error *err);

@@ -18,6 +18,7 @@ fuzz_targets = {
     'engine_config': admin,
     'json': base,
     'runtime_text': shim,
+    'pick': profiles,
     'profile': profiles,
     'rewrite': oci,
     'text': oci,

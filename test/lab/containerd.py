@@ -55,6 +55,12 @@ def configuration(version, systemd=False):
         for name in profiles.runtimes()
         if name != "runmoat"
     )
+    # As a careless operator might have it. The test that uses it makes its link and its class.
+    handlers += f"""
+        [{cri}.containerd.runtimes.runmoat-tenants]
+        runtime_type = "io.containerd.runc.v2"
+        pod_annotations = ["*"]
+        options = {{ BinaryName = "runmoat-tenants" }}"""
     return f"""{example}
         [{cri}]
         restrict_oom_score_adj = true

@@ -157,7 +157,10 @@ def serve(resolver):
         idle = order("tcp", f"{resolver}:53")  # The mock refuses it.
     while True:
         if CONTROL in select.select([CONTROL, streams], [], [])[0]:
-            if b'"exec"' in os.read(CONTROL, 4096):
+            message = os.read(CONTROL, 4096)
+            if b'"pick"' in message:  # It says that it obeys.
+                os.write(CONTROL, b'{"type": "picked"}')
+            if b'"exec"' in message or b'"pick"' in message:
                 continue
             return
         workload, _ = streams.accept()

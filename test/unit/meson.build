@@ -12,6 +12,7 @@ unit_tests = {
     'gateway_reports': [hooks, with_corpus],
     'http': gateway_parsers,
     'peers': gateway_parsers,
+    'pick': gateway_parsers,
     'wire': gateway_parsers,
     'audit_event': admin,
     'toml': admin,
