@@ -66,7 +66,7 @@ may_include = {
     'hooks': 'base profiles',
     'cli': 'base profiles',
     'channel': 'base',
-    'guest': 'base channel/cell.h channel/channel.h channel/guest.h channel/terminal.h',
+    'guest': 'base channel/cell.h channel/channel.h channel/guest.h channel/terminal.h hooks/network/layout.h',
     'gateway': 'base profiles hooks/network',
     'mirror': 'base',
     'shim': 'base profiles oci hooks cli mirror/mirror.h channel/cell.h channel/control.h channel/guest.h',
@@ -130,6 +130,7 @@ launcher_sources = channel_shared_sources + files(
     'guest/launcher/main.c',
     'guest/launcher/privileges.c',
     'guest/launcher/processes.c',
+    'guest/launcher/seal.c',
 )
 openssl = dependency('openssl', version: '>= 3.0')
 

@@ -46,6 +46,8 @@ static const struct verb verbs[] = {
     { "update", RUNMOAT,
       "[--resources PATH|-] [--memory SIZE] [--cpu-quota N] [--cpu-period N] [--pids-limit N] ID",
       "Change a container's limits, within its profile's" },
+    { "network", RUNMOAT, "[--allow LIST] [--json] ID",
+      "Print or replace what a sandbox has picked from its profile's network" },
     { "wait", RUNMOAT, "[--pid PID] ID", "Wait for a container and print its exit status" },
     { "state", RUNMOAT, "ID", "Print a container's state" },
     { "list", RUNMOAT, "[--all] [--format table|json] [--quiet]",
@@ -57,17 +59,19 @@ static const struct verb verbs[] = {
       "[--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... "
       "[--json | --events] "
       "[--rootfs DIR | --image NAME] [--workdir DIR] [--ask] [--secret BROKER=FILE]... "
-      "{--python | -- COMMAND...}",
+      "[--allow LIST] {--python | -- COMMAND...}",
       "Run a command, or the Python on stdin, in a fresh sandbox, with files in and results out",
       EXIT_RUNMOAT_FAILED },
     { "session", RUNMOAT,
       "start [--in PATH]... [--time TIME] [--idle TIME] [--output SIZE] [--env NAME=VALUE]... "
-      "[--rootfs DIR | --image NAME] [--workdir DIR] [--secret BROKER=FILE]... [--json] | "
+      "[--rootfs DIR | --image NAME] [--workdir DIR] [--secret BROKER=FILE]... "
+      "[--allow LIST] [--json] | "
       "run ID [--context NAME] [--cwd DIR] [--in PATH]... [--out DIR] [--time TIME] "
       "[--output SIZE] [--env NAME=VALUE]... [--json | --events] | "
       "interrupt ID [--context NAME] [--json] | context ID list|restart|drop [NAME] [--json] | "
       "exec ID [--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... "
       "[--json | --events] -- COMMAND... | put ID PATH... | get ID --out DIR [--json] [PATH...] | "
+      "network ID [--allow LIST] [--json] | "
       "list [--json] | stop ID",
       "Keep one sandbox across several calls", EXIT_RUNMOAT_FAILED },
     { "pool", POOL,

@@ -23,6 +23,7 @@ job_keeper_sources = files(
     'keeper/keeper.c',
     'keeper/results.c',
     'keeper/session.c',
+    'keeper/network.c',
     'keeper/plan.c',
 )
 job_keeper = declare_dependency(

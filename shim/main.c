@@ -13,6 +13,7 @@ int main(int argc, char **argv)
         { "pause", verb_pause },
         { "resume", verb_resume },
         { "update", verb_update },
+        { "network", verb_network },
         { "wait", verb_wait },
         { "state", verb_state },
         { "list", verb_list },

@@ -325,6 +325,8 @@ static int add_launcher(const char *id, const struct plan *plan, int launcher, s
                          filter.size);
     if (r < 0)
         return fail_code(err, r, "cannot write the seccomp filter");
+    if (symlink("launcher", stage_path(&arena, id, "guest/seal")) < 0)
+        return fail_errno(err, "cannot add the seal");
     return mount_attach(launcher, stage_path(&arena, id, "guest/launcher"), false, err);
 }
 

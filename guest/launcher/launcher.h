@@ -21,6 +21,9 @@ int run_call(const char *directory, const char *size, char **command);
  * command cannot be executed. Returns the same. */
 int check_command(const char *name);
 
+/* seal.c */
+int run_seal(int argc);
+
 /* init.c */
 int run_init(char **command);
 

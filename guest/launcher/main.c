@@ -8,6 +8,7 @@
  *     launcher --agent cold|warm        runs the commands of a job or a session
  *     launcher --call DIR SIZE COMMAND  runs such a command in DIR, or on a terminal
  *     launcher --rehearse               stands in for such a command, and does nothing
+ *     seal                              by that name, closes the sandbox's egress
  *
  * `--umask OCTAL` may come before any of these. Before that, `--check` has it tell the host on
  * descriptor 3 whether COMMAND can be executed.
@@ -70,6 +71,8 @@ int shell_status(int wait_status)
 
 int main(int argc, char **argv)
 {
+    if (argc > 0 && strcmp(basename(argv[0]), "seal") == 0)
+        return run_seal(argc);
     if (!load_filter()) {
         perror("runmoat: cannot load the seccomp filter");
         return LAUNCHER_FAILED;

@@ -57,6 +57,7 @@ enum {
     FLAGS_PYTHON = 1 << 13,
     FLAGS_CONTEXT = 1 << 14,
     FLAGS_CELL_CWD = 1 << 15,
+    FLAGS_ALLOW = 1 << 16,
 };
 
 struct client client_new(const struct invocation *call, enum order_kind kind);

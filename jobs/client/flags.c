@@ -11,13 +11,14 @@
 #include "jobs/client/client.h"
 #include "jobs/protocol/offer.h"
 #include "shim/state.h"
+#include "shim/verbs/verbs.h"
 
 #define SECRET_FILE_MAX (16 * KIB)
 
 /* The flags that need more than storing. */
 struct words {
     const char *time, *output, *idle, *terminal_size, *control;
-    struct json *inputs, *env, *secrets;
+    struct json *inputs, *env, *secrets, *allow;
 };
 
 static int read_words(struct client *client, unsigned flags, bool in_session, char ***args,
@@ -32,6 +33,7 @@ static int read_words(struct client *client, unsigned flags, bool in_session, ch
         { FLAGS_SANDBOX, { "workdir", .value = &client->workdir_path } },
         { FLAGS_SANDBOX, { "secret", .list = words->secrets } },
         { FLAGS_SANDBOX, { "label", .value = &client->order.label } },
+        { FLAGS_SANDBOX | FLAGS_ALLOW, { "allow", .list = words->allow } },
         { FLAGS_COMMAND, { "env", 'e', .list = words->env } },
         { FLAGS_COMMAND, { "time", .value = &words->time } },
         { FLAGS_COMMAND, { "output", .value = &words->output } },
@@ -139,7 +141,8 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
     struct order *order = &client->order;
     struct words words = { .inputs = json_new(arena, JSON_ARRAY),
                            .env = json_new(arena, JSON_ARRAY),
-                           .secrets = json_new(arena, JSON_ARRAY) };
+                           .secrets = json_new(arena, JSON_ARRAY),
+                           .allow = json_new(arena, JSON_ARRAY) };
     int r = read_words(client, flags, in_session, args, &words, err);
     client->json |= client->events;
     if (r < 0)
@@ -149,6 +152,7 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
             return fail(err, USAGE_ERROR, "--env takes NAME=VALUE");
     client->inputs = json_as_strings(arena, words.inputs);
     order->env = json_as_strings(arena, words.env);
+    order->allow = join_allow_flags(words.allow);
     order->captured = client->json;
     order->collect = client->out_path;
     order->workdir = client->workdir_path;

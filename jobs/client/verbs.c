@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "channel/cell.h"
@@ -127,6 +128,24 @@ static int stop(struct client *client, char **args, struct error *err)
     return r < 0 ? r : client_connect(client, err);
 }
 
+static int network(struct client *client, char **args, struct error *err)
+{
+    BUFFER(text);
+    CLEANUP(fd_list_close) struct fd_list files = { 0 };
+    struct json *message, *status;
+    int r = client_parse(client, FLAGS_ALLOW, true, &args, err);
+    r = refuse_operands(r, args, err);
+    if (r >= 0)
+        r = client_connect(client, err);
+    if (r >= 0)
+        r = wire_receive(client->arena, client->socket, &message, &files, err);
+    if (r >= 0 && (files.count != 1 || fd_read_all(files.fds[0], SPEC_SIZE_MAX, &text) < 0))
+        return fail(err, -EPROTO, "the session did not say what its network is");
+    if (r >= 0)
+        r = json_parse(client->arena, span_of(text.data, text.size), &status, err);
+    return r < 0 ? r : print_network(status, client->json, err);
+}
+
 static int list(struct client *client, char **args, struct error *err)
 {
     int r = client_parse(client, 0, false, &args, err);
@@ -157,11 +176,12 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         enum order_kind kind;
         int (*run)(struct client *client, char **args, struct error *err);
     } actions[] = {
-        { "start", ORDER_SESSION, start },      { "exec", ORDER_CALL, exec },
-        { "put", ORDER_CALL, session_put },     { "get", ORDER_CALL, session_get },
-        { "ls", ORDER_CALL, session_ls },       { "list", ORDER_STATUS, list },
-        { "stop", ORDER_STOP, stop },           { "run", ORDER_CALL, run },
-        { "interrupt", ORDER_CALL, interrupt }, { "context", ORDER_CALL, context },
+        { "start", ORDER_SESSION, start },  { "exec", ORDER_CALL, exec },
+        { "put", ORDER_CALL, session_put }, { "get", ORDER_CALL, session_get },
+        { "ls", ORDER_CALL, session_ls },   { "list", ORDER_STATUS, list },
+        { "stop", ORDER_STOP, stop },       { "network", ORDER_NETWORK, network },
+        { "run", ORDER_CALL, run },         { "interrupt", ORDER_CALL, interrupt },
+        { "context", ORDER_CALL, context },
     };
     for (size_t i = 0; i < LENGTH(actions); i++) {
         if (!text_is(args[0], actions[i].name))
@@ -169,8 +189,9 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         CLIENT(client, call, actions[i].kind);
         return actions[i].run(&client, args + 1, err);
     }
-    return fail(err, USAGE_ERROR,
-                "name one of start, run, interrupt, context, exec, put, get, ls, list and stop");
+    return fail(
+        err, USAGE_ERROR,
+        "name one of start, run, interrupt, context, exec, put, get, ls, network, list and stop");
 }
 
 static int print_pools(const struct invocation *call, struct error *err)

@@ -19,5 +19,8 @@ MUST_CHECK int call_run_job(const struct call *call, const struct job_plan *plan
                             struct error *err);
 /* Runs the command beside whatever else a session has running. */
 MUST_CHECK int call_run_exec(const struct call *call, struct error *err);
+/* network.c: serves an ORDER_NETWORK. */
+MUST_CHECK int call_network(const struct job_sandbox *sandbox, const struct caller *caller,
+                            struct error *err);
 /* Sends WORKSPACE_OUT if it is wanted, and the last message. */
 MUST_CHECK int call_finish(const struct call *call, struct error *err);

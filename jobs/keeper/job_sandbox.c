@@ -12,6 +12,7 @@
 #include "base/wipe.h"
 #include "jobs/keeper/host_root.h"
 #include "jobs/keeper/image.h"
+#include "shim/container/network.h"
 #include "shim/control.h"
 #include "shim/record.h"
 #include "shim/stage.h"
@@ -180,6 +181,8 @@ int job_sandbox_take(const struct job_sandbox *sandbox, const struct order *orde
     json_add_bool(request, "ask", order->ask);
     int r = control_call(&sandbox->state, request, NULL, err);
     wipe_texts(order->secrets);
+    if (r >= 0 && plan->recorded.allow)
+        r = container_preset_network(&sandbox->state, plan->recorded.allow, false, err);
     return r;
 }
 

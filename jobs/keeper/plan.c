@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "jobs/keeper/job_sandbox.h"
+#include "oci/network.h"
 
 static bool is_set_again(const struct json *variable)
 {
@@ -157,6 +158,14 @@ int plan_order(const struct job_sandbox *sandbox, const struct order *order, str
     recorded->changes = changes_join(arena, recorded->changes, narrowed.changes);
     recorded->changes = note_idle(sandbox, order, note_home(sandbox, order, recorded->changes));
 
+    if (order->allow) {
+        struct pick_plan pick;
+        r = rewrite_pick(arena, &sandbox->profile, order->allow, &pick, err);
+        if (r < 0)
+            return r;
+        recorded->allow = pick.allow;
+        recorded->changes = changes_join(arena, recorded->changes, pick.changes);
+    }
     if (order->kind == ORDER_JOB) {
         struct process_plan process;
         r = rewrite_exec(arena, plan_describe_process(sandbox, order), &sandbox->profile,

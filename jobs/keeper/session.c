@@ -164,6 +164,8 @@ static int handle(struct session *session, int socket, struct error *err)
         return r;
     if (caller.uid != session->owner)
         return fail(err, -EPERM, "the session is another user's");
+    if (caller.order.kind == ORDER_NETWORK)
+        return call_network(session->sandbox, &caller, err);
     if (caller.order.kind == ORDER_CALL)
         return take_call(session, &caller, err);
     return caller.order.kind == ORDER_STOP ? stop(session, socket, err)

@@ -18,13 +18,15 @@ enum order_kind {
     ORDER_SESSION, /* starts one */
     ORDER_CALL,    /* in a session: files in, a command and files out, each optional */
     ORDER_STOP,
-    ORDER_STATUS, /* of a session or a pool */
+    ORDER_STATUS,  /* of a session or a pool */
+    ORDER_NETWORK, /* shows a session's pick, or replaces it */
 };
 
 /* Text that was not given is NULL. A list is never NULL, and ends with NULL. */
 struct order {
     enum order_kind kind;
     const char *profile, *rootfs, *image;
+    const char *allow; /* a pick from the profile's network */
     const char *const *command, *const *env;
     const char *const *secrets;  /* BROKER=SECRET */
     const char *const *wanted;   /* the only paths to collect, or empty for all */

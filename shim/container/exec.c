@@ -3,7 +3,9 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "oci/network.h"
 #include "shim/container/child.h"
+#include "shim/container/network.h"
 #include "shim/control.h"
 #include "shim/record.h"
 
@@ -104,6 +106,8 @@ int container_exec(const struct state *state, const struct execution *execution,
                                    .uses_agent = execution->uses_agent,
                                    .tail = execution->tail };
     struct child child = NO_CHILD;
+    if (r == 0 && command_is_seal(plan.command))
+        r = container_seal(state, "exec", err);
     if (r == 0) {
         if (execution->wrapper)
             plan.process = container_wrap_process(plan.process, execution->wrapper);

@@ -15,6 +15,7 @@
 #include "base/units.h"
 #include "channel/cell.h"
 #include "cli/exit_status.h"
+#include "oci/network.h"
 #include "shim/container/legacy.h"
 #include "shim/monitor/agent.h"
 #include "shim/monitor/handshake.h"
@@ -268,12 +269,33 @@ bool monitor_exec_reports_start(const struct handshake *handshake)
            runsc_exec_takes_extra(&handshake->state->runsc);
 }
 
+/* Our creator has sealed the sandbox. Nothing runs in the guest, so nothing there can stall it. */
+static int begin_seal(struct monitor *monitor, struct error *err)
+{
+    const struct exec *exec = (struct exec *)monitor;
+    int r = record_exec(monitor->state, monitor->exec, exec->plan, err);
+    if (r < 0)
+        return r;
+    monitor_set_phase(monitor, PHASE_RUNNING);
+    return exec->awaited ? 0 : relay_start(&monitor->relay, monitor->event, err);
+}
+
+static int end_seal(struct monitor *monitor)
+{
+    report_start((struct exec *)monitor, NULL);
+    monitor_finish(monitor, 0, 0);
+    return live(monitor);
+}
+
 void monitor_exec(const struct handshake *handshake, const struct process_plan *plan,
                   uint64_t time_limit, uint64_t output_limit)
 {
     static const struct monitor_kind kind = { MONITOR_OF_EXEC, begin, NULL, kill_exec, live };
+    static const struct monitor_kind seal = { MONITOR_OF_EXEC, begin_seal, NULL, kill_exec,
+                                              end_seal };
+    bool seals = command_is_seal(plan->command);
     struct ledger *sandbox = handshake->sandbox->ledger;
-    struct exec exec = { handshake_monitor(handshake, &kind), plan,
+    struct exec exec = { handshake_monitor(handshake, seals ? &seal : &kind), plan,
                          .awaited = monitor_exec_reports_start(handshake) };
     struct monitor *monitor = &exec.monitor;
     monitor->exec = arena_printf(handshake->state->arena, "%08x%08x", arc4random(), arc4random());
@@ -281,7 +303,7 @@ void monitor_exec(const struct handshake *handshake, const struct process_plan *
     monitor->started = clock_boot_usec();
     monitor->time_limit = time_limit;
     monitor->relay = (struct relay){
-        .terminal = plan->terminal,
+        .terminal = plan->terminal && !seals,
         .own = &exec.output,
         .own_limit = output_limit,
         .shared = &sandbox->exec_output,
