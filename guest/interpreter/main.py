@@ -127,7 +127,8 @@ class Interpreter:
         stream.catch_interrupts()  # the cell may have chosen another handler
         with contextlib.suppress(Exception):
             displays.close_figures()
-        stream.write(*(describe_error(error) if error and status else []), (records.END, ""))
+        failure = describe_error(error) if error is not None and status else []
+        stream.write(*failure, (records.END, ""))
         return status
 
     def preload(self, names: str) -> int:

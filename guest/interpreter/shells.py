@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import linecache
 import sys
+import warnings
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -79,6 +80,7 @@ class WithIPython:
         shell.showindentationerror = self.note_error
         shell.system = shell.system_raw  # its output then comes as it is written
         shell.ask_exit = sys.exit
+        warnings.filterwarnings("ignore", "To exit: use")
         shell.enable_matplotlib = lambda gui=None: (gui, "inline")
         shell.displayhook.write_output_prompt = do_nothing
         shell.displayhook.write_format_data = self.show_value

@@ -9,6 +9,7 @@
  * the background can go on writing, and the next cell delivers that.
  *
  * Nothing here is a descriptor of the host's, so all of it survives a checkpoint. */
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
@@ -238,6 +239,9 @@ void cells_tick(void)
     {
         if (context->seconds_left > 0 && --context->seconds_left == 0)
             kill(-context->pid, SIGKILL);
+        /* A last chance, since system() and a bare `except` swallow the first. */
+        if (context->seconds_left == 1)
+            interrupt(context);
         if (context->seconds_left > 0)
             alarm(1);
     }
@@ -421,6 +425,12 @@ static int drop(struct channel *channel, struct cell *cell, const char *const *w
 /* They fit the pipe, which nothing reads until this returns. */
 static int list(UNUSED struct channel *channel, struct cell *cell, UNUSED const char *const *words)
 {
+    DIR *marks = opendir(MARKS);
+    for (const struct dirent *entry; marks && (entry = readdir(marks));)
+        if (cell_context_is_valid(entry->d_name) && !open_context(entry->d_name, true))
+            break;
+    if (marks)
+        closedir(marks);
     fcntl(cell->streams[1], F_SETPIPE_SZ, OVERDRAFT);
     FOR_EACH_CONTEXT(context)
     if (context->name[0])
