@@ -4,6 +4,7 @@ shipped_names = [
     'analysis',
     'default',
     'dev',
+    'interpreter',
     'public',
     'service',
     'strict',
