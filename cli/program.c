@@ -59,18 +59,22 @@ static const struct verb verbs[] = {
       "[--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... "
       "[--json | --events] "
       "[--rootfs DIR | --image NAME] [--workdir DIR] [--ask] [--secret BROKER=FILE]... "
+      "[--label TEXT] [--cwd DIR] [-t [--tty-size ROWSxCOLUMNS]] [--control FD] "
       "[--allow LIST] {--python | -- COMMAND...}",
       "Run a command, or the Python on stdin, in a fresh sandbox, with files in and results out",
       EXIT_RUNMOAT_FAILED },
     { "session", RUNMOAT,
       "start [--in PATH]... [--time TIME] [--idle TIME] [--output SIZE] [--env NAME=VALUE]... "
       "[--rootfs DIR | --image NAME] [--workdir DIR] [--secret BROKER=FILE]... "
-      "[--allow LIST] [--json] | "
+      "[--allow LIST] [--ask] [--label TEXT] [--json] | "
       "run ID [--context NAME] [--cwd DIR] [--in PATH]... [--out DIR] [--time TIME] "
       "[--output SIZE] [--env NAME=VALUE]... [--json | --events] | "
       "interrupt ID [--context NAME] [--json] | context ID list|restart|drop [NAME] [--json] | "
       "exec ID [--in PATH]... [--out DIR] [--time TIME] [--output SIZE] [--env NAME=VALUE]... "
-      "[--json | --events] -- COMMAND... | put ID PATH... | get ID --out DIR [--json] [PATH...] | "
+      "[--changed] [--cwd DIR] [-t [--tty-size ROWSxCOLUMNS]] [--control FD] [--ask] "
+      "[--json | --events] -- COMMAND... | put ID [--to DIR] [--json] PATH... | "
+      "put ID --to FILE [--json] - | get ID --out DIR [--changed] [--json] [PATH...] | "
+      "get ID --out - PATH | ls ID [--depth N] [--json] [PATH] | "
       "network ID [--allow LIST] [--json] | "
       "list [--json] | stop ID",
       "Keep one sandbox across several calls", EXIT_RUNMOAT_FAILED },

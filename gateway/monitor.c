@@ -184,7 +184,7 @@ static void put_question(struct monitor_link *monitor, const char *destination)
     if (!json_get(monitor->answers, destination) && monitor->answers->count < QUESTIONS_MAX) {
         monitor_send_text("ask", "destination", destination);
         const struct json *reply = await_reply(&monitor->question, &arena);
-        if (reply)
+        if (reply && !json_get(reply, "unanswered"))
             json_add_bool(monitor->answers, destination, json_get(reply, "allow"));
     }
     turn_release(&monitor->question.turn);

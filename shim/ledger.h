@@ -15,6 +15,7 @@
 enum {
     LEDGER_VERSION = 1,
     MONITOR_PROTOCOL = 1,
+    LEDGER_LABEL_MAX = 256,
     LEDGER_SIZE = 4096
 };
 
@@ -77,6 +78,9 @@ struct ledger {
     _Atomic uint64_t container_output_forgiven, exec_output_forgiven;
 
     _Atomic uint32_t network; /* enum network_flag; none is ever cleared */
+
+    /* A job's or a session's, for its events. It is written once, before any of them. */
+    char label[LEDGER_LABEL_MAX + 1];
 };
 
 _Static_assert(sizeof(struct ledger) <= LEDGER_SIZE, "the ledger is one page");

@@ -31,6 +31,7 @@ shim_sources = files(
     'monitor/notices.c',
     'monitor/parked.c',
     'monitor/picking.c',
+    'monitor/questions.c',
     'monitor/relay.c',
     'monitor/requests.c',
     'monitor/sandbox.c',

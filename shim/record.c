@@ -31,6 +31,8 @@ static int append(const struct state *state, const char *event, const struct jso
     json_add_string(all, "namespace", state->pod.space);
     json_add_string(all, "pod_name", state->pod.name);
     json_add_string(all, "pod", state->pod_id);
+    if (state->ledger && state->ledger->label[0])
+        json_add_printf(all, "label", "%.*s", LEDGER_LABEL_MAX, state->ledger->label);
     JSON_FOREACH(member, fields)
         json_add_copy(all, member->key, member);
     return audit_append(state->audit_log, state->id, event, all, err);

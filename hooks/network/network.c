@@ -191,6 +191,16 @@ void network_answer(struct network *network, bool allow)
     network->supervisor.reports.question_open = false;
 }
 
+void network_leave_unanswered(struct network *network)
+{
+    struct reports *reports = &network->supervisor.reports;
+    if (!reports->question_open)
+        return;
+    reports->question_open = false;
+    reports->questions--;
+    supervisor_leave_unanswered(&network->supervisor);
+}
+
 void network_begin_exec(struct network *network, bool call)
 {
     if (!network || !network->supervisor.source)

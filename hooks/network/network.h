@@ -71,6 +71,8 @@ enum network_change network_give_up(struct network *network);
 MUST_CHECK int network_enable_asking(struct network *network, struct error *err);
 /* Answers the open question, for the rest of this run. May be called from within `ask`. */
 void network_answer(struct network *network, bool allow);
+/* Refuses that attempt, but lets the question be put again. */
+void network_leave_unanswered(struct network *network);
 
 /* Gives a new exec notices of its own. For a session's `call`, the next of each repeated denial is
  * also put on record at once, for its result. */

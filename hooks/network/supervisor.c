@@ -154,6 +154,12 @@ void supervisor_answer(struct supervisor *supervisor, bool allow)
     send_message(supervisor->control, "answer", "allow", allow ? destination : NULL, NULL);
 }
 
+void supervisor_leave_unanswered(struct supervisor *supervisor)
+{
+    send_message(supervisor->control, "answer", "unanswered", supervisor->reports.question.text,
+                 NULL);
+}
+
 /* Each gets a file of its own, since the gateway could change a shared one. */
 static int send_peers(int socket, const struct json *table, struct error *err)
 {

@@ -41,4 +41,5 @@ enum network_change supervisor_give_up(struct supervisor *supervisor);
 int supervisor_tell(struct supervisor *supervisor, const char *type);
 /* Answers the open question. */
 void supervisor_answer(struct supervisor *supervisor, bool allow);
+void supervisor_leave_unanswered(struct supervisor *supervisor);
 void supervisor_stop(struct supervisor *supervisor, struct json *totals);

@@ -156,13 +156,13 @@ static void advise_on_skipped(struct client *client)
         { "too_deep", "an operator can raise job.depth" },
         { "exists", client->session && !client->order.changed
                         ? "--changed replaces the session's own earlier copies"
-                        : "remove what is in the way in --out" },
+                        : NULL },
     };
     for (size_t i = 0; i < LENGTH(remedies); i++) {
         const struct json *entry = json_first(client->skipped);
         while (entry && !text_is(json_get_string(entry, "reason"), remedies[i].reason))
             entry = entry->next;
-        if (entry)
+        if (entry && remedies[i].advice)
             json_add_printf(client->notices, NULL, "left files behind for the reason %s (%s)",
                             remedies[i].reason, remedies[i].advice);
     }

@@ -102,8 +102,8 @@ static int use_pool(struct client *client, struct error *err)
 int client_connect(struct client *client, struct error *err)
 {
     if (client->session) {
-        int r = client_offer(client, session_socket_path(client->arena, geteuid(), client->session),
-                             err);
+        int r = client_offer(
+            client, session_socket_path(client->arena, session_own_uid(), client->session), err);
         if (r == -ECONNREFUSED || r == -EPIPE)
             return fail(err, -ESRCH, "you have no session %s (it may have been idle, or expired)",
                         client->session);

@@ -110,6 +110,19 @@ static int read_secrets(struct client *client, const struct json *given, struct 
     return 0;
 }
 
+/* In a session that was started with --ask, any command in a terminal's foreground asks. */
+static int open_terminal(struct client *client, struct error *err)
+{
+    struct order *order = &client->order;
+    if (order->kind == ORDER_SESSION || (order->kind == ORDER_JOB && !order->ask))
+        return 0;
+    client->terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    if (client->terminal < 0 && order->ask)
+        return fail(err, -ENOTTY, "--ask needs a terminal");
+    order->attended = client->terminal >= 0 && tcgetpgrp(client->terminal) == getpgrp();
+    return 0;
+}
+
 /* Before anything runs, so that a bad path loses no work. */
 static int open_places(struct client *client, struct error *err)
 {
@@ -119,8 +132,6 @@ static int open_places(struct client *client, struct error *err)
             return fail_code(err, client->workdir, "cannot open --workdir %s",
                              client->workdir_path);
     }
-    if (client->order.ask && (client->terminal = open("/dev/tty", O_RDWR | O_CLOEXEC)) < 0)
-        return fail(err, -ENOTTY, "--ask needs a terminal");
     for (const char *const *input = client->inputs; *input; input++)
         if (access(*input, R_OK) < 0)
             return fail_errno(err, "cannot read --in %s", *input);
@@ -169,5 +180,7 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
         r = offer_name_root(arena, &order->rootfs, &order->image, err);
     if (r >= 0)
         r = read_secrets(client, words.secrets, err);
+    if (r >= 0 && flags & FLAGS_ASK)
+        r = open_terminal(client, err);
     return r < 0 ? r : open_places(client, err);
 }

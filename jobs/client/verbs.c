@@ -63,8 +63,8 @@ int verb_job(const struct invocation *call, char **args, struct error *err)
 
 static int start(struct client *client, char **args, struct error *err)
 {
-    int r = client_parse(client, FLAGS_SANDBOX | FLAGS_COMMAND | FLAGS_IN | FLAGS_IDLE, false,
-                         &args, err);
+    int r = client_parse(client, FLAGS_SANDBOX | FLAGS_COMMAND | FLAGS_IN | FLAGS_ASK | FLAGS_IDLE,
+                         false, &args, err);
     r = refuse_operands(r, args, err);
     r = client_run(client, r, err);
     if (r == 0 && !client->json)
@@ -74,9 +74,10 @@ static int start(struct client *client, char **args, struct error *err)
 
 static int exec(struct client *client, char **args, struct error *err)
 {
-    int r = client_parse(
-        client, FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS | FLAGS_CONSOLE | FLAGS_CHANGED,
-        true, &args, err);
+    int r = client_parse(client,
+                         FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS | FLAGS_CONSOLE |
+                             FLAGS_CHANGED | FLAGS_ASK,
+                         true, &args, err);
     if (r >= 0 && !args[0])
         r = fail(err, USAGE_ERROR, "the command is missing");
     client->order.command = (const char *const *)args;
@@ -88,7 +89,7 @@ static int run(struct client *client, char **args, struct error *err)
     client->order.changed = true;
     int r = client_parse(client,
                          FLAGS_COMMAND | FLAGS_IN | FLAGS_OUT | FLAGS_EVENTS | FLAGS_CONTEXT |
-                             FLAGS_CELL_CWD | FLAGS_CHANGED,
+                             FLAGS_CELL_CWD | FLAGS_CHANGED | FLAGS_ASK,
                          true, &args, err);
     if (r >= 0 && args[0])
         r = fail(err, USAGE_ERROR, "run takes its code on stdin, and no argument");
@@ -155,8 +156,9 @@ static int list(struct client *client, char **args, struct error *err)
     struct json *result = json_new(client->arena, JSON_OBJECT);
     json_add_uint(result, "version", 1);
     struct json *sessions = json_add_array(result, "sessions");
-    for (const char **id = session_ids(client->arena, geteuid()); *id; id++)
-        if (client_offer(client, session_socket_path(client->arena, geteuid(), *id), err) == 0)
+    for (const char **id = session_ids(client->arena, session_own_uid()); *id; id++)
+        if (client_offer(client, session_socket_path(client->arena, session_own_uid(), *id), err) ==
+            0)
             json_add_copy(sessions, NULL, client->accepted);
     if (client->json)
         return json_print(result, err);

@@ -94,6 +94,16 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     return sd_event_exit(attendant->event, 0);
 }
 
+static int on_question(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+{
+    ARENA(arena);
+    struct json *message;
+    if (message_receive(&arena, fd, &message, NULL) < 0)
+        return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+    message_send(((struct attendant *)context)->given->client, message, NULL);
+    return 0;
+}
+
 static int send_ending(const struct attendant *attendant, struct error *err)
 {
     static const char *const reasons[] = { "exited",        "timeout", "oom", "output_limit",
@@ -145,6 +155,9 @@ static int listen_to_all(struct attendant *attendant, struct error *err)
         r = sd_event_add_io(attendant->event, NULL, given->client, EPOLLIN, on_client, attendant);
     if (r >= 0)
         r = sd_event_add_io(attendant->event, NULL, given->link, EPOLLIN, on_link, attendant);
+    if (r >= 0 && given->questions >= 0)
+        r = sd_event_add_io(attendant->event, NULL, given->questions, EPOLLIN, on_question,
+                            attendant);
     return r < 0 ? fail_code(err, r, "cannot wait for the command") : 0;
 }
 

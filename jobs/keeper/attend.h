@@ -9,7 +9,8 @@ struct attendance {
     int client;
     int link; /* to the command's monitor: see shim/monitor/handshake.h */
     pid_t monitor;
-    int *pipes; /* our ends of its three streams, which this closes */
+    int questions; /* of a session, or negative: see shim/monitor/questions.c */
+    int *pipes;    /* our ends of its three streams, which this closes */
     uint64_t text_limit;
     uint64_t cpu_before;
     bool wants_pid; /* an older client would take that message for the last */

@@ -10,6 +10,7 @@
 #include "jobs/keeper/attend.h"
 #include "jobs/keeper/inputs.h"
 #include "jobs/keeper/results.h"
+#include "shim/control.h"
 
 static int slow_client = -1;
 
@@ -60,6 +61,7 @@ int call_run_job(const struct call *call, const struct job_plan *plan, struct er
         .client = call->caller->socket,
         .link = sandbox->monitor.link,
         .monitor = sandbox->monitor.pid,
+        .questions = -1,
         .pipes = sandbox->pipes,
         .text_limit = job_sandbox_text_limit(sandbox, plan->recorded.limits.output),
         .cpu_before = cgroup_read_cpu(&sandbox->state.cgroup),
@@ -73,10 +75,23 @@ int call_run_job(const struct call *call, const struct job_plan *plan, struct er
     return r;
 }
 
+/* Returns a connection that the sandbox's questions come by. Only --ask makes a failure matter. */
+static int listen_for_questions(const struct call *call, struct error *err)
+{
+    const struct job_sandbox *sandbox = call->sandbox;
+    const struct order *order = &call->caller->order;
+    if (!order->ask && !(order->attended && sandbox->profile.job.ask))
+        return -ENOTTY;
+    return control_open(&sandbox->state, control_request(sandbox->arena, "listen"), NULL, err);
+}
+
 int call_run_exec(const struct call *call, struct error *err)
 {
     const struct job_sandbox *sandbox = call->sandbox;
     const struct order *order = &call->caller->order;
+    CLOSED int questions = listen_for_questions(call, err);
+    if (questions < 0 && order->ask)
+        return questions;
     CLEANUP(fd_list_close) struct fd_list ours = { { -1, -1, -1 }, 3 }, theirs = { 0 };
     int r = job_sandbox_make_pipes(ours.fds, &theirs, err);
     if (r < 0)
@@ -85,6 +100,7 @@ int call_run_exec(const struct call *call, struct error *err)
     struct attendance attendance = {
         .sandbox = sandbox,
         .client = call->caller->socket,
+        .questions = questions,
         .pipes = ours.fds,
         .wants_pid = order->steered,
         .text_limit = job_sandbox_text_limit(sandbox, output),

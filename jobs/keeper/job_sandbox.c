@@ -179,6 +179,7 @@ int job_sandbox_take(const struct job_sandbox *sandbox, const struct order *orde
     json_add_uint(request, "output", plan->recorded.limits.output);
     json_add_strings(request, "secrets", order->secrets);
     json_add_bool(request, "ask", order->ask);
+    json_add_string(request, "label", order->label);
     int r = control_call(&sandbox->state, request, NULL, err);
     wipe_texts(order->secrets);
     if (r >= 0 && plan->recorded.allow)

@@ -80,7 +80,7 @@ static int serve(struct job_sandbox *sandbox, const struct offer *offer, struct 
         return r;
     if (sandbox->pooled && !order_fits_parked(&caller->order))
         return fail(err, -EPROTO, "that request needs a sandbox that is booted for it");
-    if (caller->order.ask && (!offer->profile->job.ask || kind != ORDER_JOB))
+    if (caller->order.ask && !offer->profile->job.ask)
         return fail(err, -EPERM,
                     "the profile %s does not permit --ask (an operator can set job.ask)",
                     offer->profile->name);

@@ -86,7 +86,7 @@ static int check_room(const struct job_sandbox *sandbox, uid_t owner, struct err
 static int open_socket(struct session *session, struct error *err)
 {
     /* In a file that callers cannot open, or one could hold the lock for ever. */
-    int r = file_make_directories(SESSION_DIRECTORY, 0755);
+    int r = session_directory_make();
     CLOSED int lock =
         r < 0 ? r : file_open(AT_FDCWD, SESSION_DIRECTORY "/lock", O_RDWR | O_CREAT, 0600, 0);
     if (lock < 0 || flock(lock, LOCK_EX) < 0)
@@ -107,6 +107,8 @@ static int send_status(const struct session *session, int socket, struct error *
     struct json *status = json_new(sandbox->arena, JSON_OBJECT);
     json_add_string(status, "id", sandbox->id);
     json_add_string(status, "profile", sandbox->profile.name);
+    if (sandbox->state.ledger->label[0])
+        json_add_string(status, "label", sandbox->state.ledger->label);
     json_add_string(status, "created", sandbox->state.created);
     json_add_string(status, "expires", format_timestamp(session->expires).text);
     json_add_millionths(status, "idle_limit_seconds", session->idle);

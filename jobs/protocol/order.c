@@ -24,7 +24,7 @@ static const struct order_key {
     MEMBER(label, JSON_STRING),   MEMBER(cwd, JSON_STRING),    MEMBER(terminal, JSON_STRING),
     MEMBER(to, JSON_STRING),      MEMBER(list, JSON_STRING),   MEMBER(levels, JSON_NUMBER),
     MEMBER(anywhere, JSON_BOOL),  MEMBER(one, JSON_BOOL),      MEMBER(changed, JSON_BOOL),
-    MEMBER(steered, JSON_BOOL),   MEMBER(receipts, JSON_BOOL),
+    MEMBER(attended, JSON_BOOL),  MEMBER(steered, JSON_BOOL),  MEMBER(receipts, JSON_BOOL),
 };
 
 static bool write_member(struct json *message, const struct order_key *member, const void *value)
@@ -119,15 +119,17 @@ int order_read(struct arena *arena, const struct json *message, struct order *re
 
 const char *order_find_revised(const struct order *order)
 {
-    return order->cwd        ? "--cwd"
-           : order->terminal ? "-t"
-           : order->to       ? "--to"
-           : order->list     ? "ls"
-           : order->anywhere ? "get outside " WORKSPACE_OUT
-           : order->steered  ? "--control"
-           : order->changed  ? "--changed"
-           : order->allow    ? "--allow"
-                             : NULL;
+    if (order->ask && order->kind == ORDER_CALL)
+        return "--ask";
+    return order->cwd                         ? "--cwd"
+           : order->terminal                  ? "-t"
+           : order->to                        ? "--to"
+           : order->list                      ? "ls"
+           : order->anywhere                  ? "get outside " WORKSPACE_OUT
+           : order->steered                   ? "--control"
+           : order->changed && order->collect ? "--changed"
+           : order->allow                     ? "--allow"
+                                              : NULL;
 }
 
 const char *order_home(const struct order *order)

@@ -46,6 +46,7 @@ struct order {
     bool anywhere; /* `wanted` may have absolute paths */
     bool one;      /* it has one file, which the client will not store */
     bool changed;
+    bool attended; /* a person can be asked, if the session asks */
     bool steered;  /* the client may send signals, and wants the pid */
     bool receipts; /* the client will say which results it has written */
 };

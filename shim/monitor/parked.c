@@ -1,6 +1,7 @@
 /* The sandbox of a job or a session. Its first process is the agent, and it is parked, with nothing
  * on record and no clock running, until its keeper sends "take" and then "start". */
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -119,7 +120,7 @@ static void on_firewall_open(struct monitor *monitor, const struct outcome *outc
     requests_complete(monitor, r, outcome->err);
 }
 
-/* Takes "time" and "output", which can only be lower, "secrets" and "ask". */
+/* Takes "time" and "output", which can only be lower, "label", "secrets" and "ask". */
 int parked_take(const struct request *request, struct error *err)
 {
     ARENA(arena);
@@ -131,6 +132,8 @@ int parked_take(const struct request *request, struct error *err)
     monitor_set_phase(monitor, PHASE_CREATED);
     ledger->time = SMALLER(ledger->time, json_get_uint(request->message, "time", UINT64_MAX));
     ledger->output = SMALLER(ledger->output, json_get_uint(request->message, "output", UINT64_MAX));
+    snprintf(ledger->label, sizeof(ledger->label), "%s",
+             json_get_string(request->message, "label") ?: "");
     monitor->relay.own_limit = monitor->relay.shared_limit = ledger->output;
 
     JSON_FOREACH(entry, json_get(request->message, "secrets")) {
@@ -140,17 +143,10 @@ int parked_take(const struct request *request, struct error *err)
                                    arena_copy(&arena, broker.data, broker.size), secret, err);
     }
     bool ask = r >= 0 && json_get_bool(request->message, "ask");
+    sandbox_of(monitor)->questions.enabled = ask;
     if (ask)
         r = task_call(monitor, open_firewall, monitor, on_firewall_open, err);
     if (r < 0)
         monitor_stop(monitor, REASON_ERROR, err->text);
     return r < 0 || !ask ? r : ANSWER_LATER;
-}
-
-int parked_answer(const struct request *request, UNUSED struct error *err)
-{
-    struct network *network = sandbox_of(request->monitor)->network;
-    if (network)
-        network_answer(network, json_get_bool(request->message, "allow"));
-    return 0;
 }

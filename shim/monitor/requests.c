@@ -110,7 +110,8 @@ static const struct request_type request_types[] = {
     /* From a keeper, which then sends "start". */
     { "booted", boot_check, IN(BOOTING) | IN(PARKED), IN_TURN },
     { "take", parked_take, IN(BOOTING) | IN(PARKED), IN_TURN },
-    { "answer", parked_answer, LIVE },
+    { "listen", questions_listen, LIVE },
+    { "answer", questions_answer, LIVE },
     /* From the monitors of members and execs. */
     { "attach", attached_add, LIVE },
     { "run", attached_run, LIVE },
@@ -205,6 +206,8 @@ static void drop(struct peer *peer)
     fd_close(&peer->socket);
     if (peer->attached)
         attached_lose(peer->attached);
+    if (peer->listens)
+        questions_lose(peer);
     free(peer);
 }
 

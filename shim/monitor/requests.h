@@ -10,6 +10,8 @@ struct peer {
     sd_event_source *source;
     int socket;
     struct attached *attached; /* if it is another monitor of this sandbox */
+    bool listens;              /* for questions */
+    struct peer *next_listener;
 };
 
 struct request {

@@ -46,11 +46,6 @@ static void report_audit(void *context, const char *event, const struct json *fi
     pass_on_denial(sandbox, fields);
 }
 
-static void report_question(void *context, const char *destination)
-{
-    monitor_tell_creator(context, "ask", destination);
-}
-
 static void report_notice(void *context, const char *text)
 {
     if (limits_killed_everything())
@@ -304,7 +299,7 @@ void monitor_sandbox(const struct handshake *handshake, struct bundle *bundle)
     struct sandbox sandbox = {
         .monitor = handshake_container_monitor(handshake, &kind, &bundle->plan),
         .plan = &bundle->plan,
-        .reporter = { &sandbox, report_audit, report_notice, report_end, report_question,
+        .reporter = { &sandbox, report_audit, report_notice, report_end, questions_put,
                       boot_note_gateway, report_notice_for, picking_seal_from_inside,
                       picking_on_changed },
         .totals = json_new(handshake->state->arena, JSON_OBJECT),

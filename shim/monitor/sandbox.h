@@ -7,6 +7,12 @@
 #include "shim/monitor/requests.h"
 #include "shim/monitor/task.h"
 
+struct questions {
+    bool enabled;
+    struct peer *listeners; /* newest first */
+    struct peer *asked;     /* the one whose answer is awaited, or NULL */
+};
+
 struct sandbox {
     struct monitor monitor; /* first, so that one converts to the other */
     const struct plan *plan;
@@ -18,6 +24,7 @@ struct sandbox {
     int console;
     int channel, channel_ends[2]; /* with an agent: see shim/monitor/agent.h */
     struct attached *attached;
+    struct questions questions;
     struct memory *memory; /* NULL unless the profile kills the largest process */
 
     /* The boot's two halves, and its failure, which waits here for a request to report it. */
@@ -100,7 +107,6 @@ MUST_CHECK int parked_spawn_channel(struct sandbox *sandbox, struct error *err);
  * sandbox_on_channel_end follows soon. */
 bool parked_awaits_channel(struct sandbox *sandbox);
 int parked_take(const struct request *request, struct error *err);
-int parked_answer(const struct request *request, struct error *err);
 /* Passes on a command's descriptors, as channel/control.h has them. */
 MUST_CHECK int parked_run(const struct sandbox *sandbox, const struct fd_list *fds, bool is_job,
                           struct error *err);
@@ -125,3 +131,10 @@ void attached_resume(struct sandbox *sandbox);
 void end_process(struct monitor *monitor, const char *member, pid_t pid);
 /* Kills the runsc commands that other monitors have running in the sandbox. */
 void end_visiting_processes(void);
+
+/* questions.c. `context` is the sandbox. */
+void questions_put(void *context, const char *destination);
+MUST_CHECK int questions_listen(const struct request *request, struct error *err);
+MUST_CHECK int questions_answer(const struct request *request, struct error *err);
+/* For a peer that listens, and has gone. */
+void questions_lose(struct peer *peer);

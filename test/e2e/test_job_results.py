@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import json
 import os
+import re
 import signal
 import stat
 from pathlib import Path
@@ -72,7 +73,7 @@ line' "$(printf 'bad\377')" -rf .bashrc "$(printf '\033[2J')"; do echo x >"./$na
     """
     out = tmp_path / "out"
     result = root.job(script, f"--out={out}")
-    assert result["stderr"] == ""
+    assert re.findall(r"job\.\w+", result["stderr"]) == ["job.types", "job.file_size", "job.depth"]
     assert skipped(result) == {
         **dict.fromkeys(["link", "directory", "up"], "link"),
         **dict.fromkeys(["sparse.txt", "huge.txt"], "too_large"),

@@ -154,3 +154,38 @@ def test_a_command_starts_in_its_directory(session, audit):
     assert "cannot enter /nothing" in missing["stderr"]
     assert "ROWSxCOLUMNS" in session.sh("true", "-t", "--tty-size=0x1")["error"]
     assert "open descriptor" in session.sh("true", "--control=77")["error"]
+
+
+def test_a_session_asks_whoever_is_at_a_terminal(profile, internet):
+    caller = Caller(profile=profile(job={"ask": True}))
+    fetch = "wget -qO /dev/null http://{}.example.test/; echo status=$?"
+    with Session(caller, "--ask") as session:
+        exec_ = ["session", "exec", session.id]
+        unattended = session.sh(fetch.format("www"), start_new_session=True)
+        assert (unattended["stdout"], unattended["denied"]) == (
+            "status=1\n",
+            ["www.example.test:80"],
+        )
+        # Nor does a question count as answered when its caller goes.
+        with at_terminal(caller, *exec_, "sh", "-c", fetch.format("www")) as (screen, _):
+            screen.expect(b"reach www.example.test:80 for this run?")
+        assert not internet.connections
+
+        with at_terminal(caller, *exec_, "-t", "--ask", "sh") as (screen, client):
+            for host, answer, status in ("www", b"y\r", b"0"), ("other", b"\r", b"1"):
+                screen.expect(b"$ ")
+                screen.type(fetch.format(host).encode() + b"\r")
+                screen.expect(f"reach {host}.example.test:80 for this run?".encode())
+                screen.type(answer)
+                screen.expect(b"status=" + status)
+            screen.type(b"exit 0\r")
+            assert client.wait(60) == 0
+        assert session.sh(fetch.format("www"), start_new_session=True)["stdout"] == "status=0\n"
+    assert len(internet.requests) == 2
+    assert "job.ask" in Caller()("session", "start", BUSYBOX, "--ask").stderr
+
+
+def test_only_a_session_that_asks_takes_ask(session):
+    with at_terminal(Caller(), "session", "exec", session.id, "--ask", "true") as (screen, client):
+        screen.expect(b"a session that was started with --ask")
+        assert client.wait(60) == 125

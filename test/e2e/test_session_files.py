@@ -222,3 +222,11 @@ def test_a_label_is_listed_and_in_every_event(audit):
     assert audit.wait("end", id=job["id"])["label"] == label
     for bad in "a\nb", "a" * 257:
         assert "a label is one line" in Caller()("job", BUSYBOX, "--label", bad, "true").stderr
+
+
+def test_a_brokers_refusal_is_among_the_denied(profile, internet):
+    broker = {"name": "api.broker", "upstream": "https://www.example.test", "allow": ["GET /a"]}
+    broker |= {"ca_file": str(internet.ca)}
+    with Session(Caller(profile=profile(brokers=[broker]))) as session:
+        for path, denied in ("a", []), ("b", ["api.broker:80"]), ("b", ["api.broker:80"]):
+            assert session.sh(f"wget -qO- http://api.broker/{path}")["denied"] == denied

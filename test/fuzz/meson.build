@@ -10,6 +10,7 @@ fuzz_targets = {
     'resolver_files': gateway_parsers,
     'tls_hello': gateway_parsers,
     'channel': channel,
+    'terminal': channel,
     'inputs': job_keeper,
     'job': job_client,
     'records': job_client,
