@@ -6,6 +6,7 @@ shipped_names = [
     'dev',
     'interpreter',
     'public',
+    'server',
     'service',
     'strict',
 ]

@@ -212,7 +212,7 @@ def test_a_link_a_mode_and_an_owner_are_kept(tmp_path):
 
 def test_installs_at_once_lose_no_entry(tmp_path):
     path = tmp_path / "daemon.json"
-    names = ["agent", "analysis", "dev", "public", "service", "strict"]
+    names = ["agent", "analysis", "dev", "interpreter", "public", "server", "service", "strict"]
     command = [RUNMOAT, "install", "docker", "--config", path, "--profile"]
     jobs = [subprocess.Popen([*command, name], stdout=subprocess.DEVNULL) for name in names]
     assert [job.wait() for job in jobs] == [0] * len(names)
