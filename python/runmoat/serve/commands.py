@@ -117,12 +117,11 @@ async def start(request: Request, sandbox: Sandbox) -> Response:
     flags = [f"--env={name}={value}" for name, value in variables.items()]
     size = (asked.pty.size.rows, asked.pty.size.cols) if asked.pty else (0, 0)
     words = [sandbox.path(config.cwd or ""), *map(str, size), *late, "--", config.cmd, *config.args]
-    if sum(len(word.encode()) + 1 for word in (*flags, *words)) > COMMAND_BYTES:
-        raise HTTPException(
-            413, f"a command and its variables must fit in {COMMAND_BYTES} bytes: write a file"
-        )
 
     async def produce(emit: Emit) -> None:
+        if sum(len(word.encode()) + 1 for word in (*flags, *words)) > COMMAND_BYTES:
+            limit = f"a command and its variables must fit in {COMMAND_BYTES} bytes"
+            raise HTTPException(413, f"{limit}: write it to a file")
         async with sandbox.call():
             if len(sandbox.commands) >= COMMANDS:
                 raise HTTPException(429, f"the sandbox has {COMMANDS} commands running")
@@ -187,27 +186,16 @@ async def send_input(request: Request, sandbox: Sandbox) -> Response:
 
 async def stream_input(request: Request, sandbox: Sandbox) -> Response:
     allow_pauses(request.scope)
-    selector, failure = None, None
-    try:
-        async with sandbox.call():
-            async for message in read_messages(StreamInput, request):
-                if message.start:
-                    _find(sandbox, selector := message.start.process)
-                elif not selector:
-                    raise HTTPException(400, "the first message must name the command")
-                elif message.data:
-                    await _type(sandbox, selector, message.data.input)
-    except HTTPException as error:
-        if error.status_code not in (404, 502):
-            raise
-        failure = error  # As a stream's status, 404 would mean that there is no such call.
-
-    async def produce(emit: Emit) -> None:
-        if failure:
-            raise failure
-        await emit({})
-
-    return rpc_stream(request, produce)
+    selector = None
+    async with sandbox.call():
+        async for message in read_messages(StreamInput, request):
+            if message.start:
+                _find(sandbox, selector := message.start.process)
+            elif not selector:
+                raise HTTPException(400, "the first message must name the command")
+            elif message.data:
+                await _type(sandbox, selector, message.data.input)
+    return rpc_stream(request, lambda emit: emit({}))
 
 
 async def send_signal(request: Request, sandbox: Sandbox) -> Response:

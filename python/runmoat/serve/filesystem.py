@@ -31,6 +31,8 @@ _TYPES = {
     "link": ("FILE_TYPE_SYMLINK", stat.S_IFLNK),
     "special": ("FILE_TYPE_FILE", stat.S_IFIFO),
 }
+_DRAFT = ".runmoat-put-"
+"""An upload has such a name until it is whole."""
 _ACCOUNTS = {0: "root", 65534: "user"}
 
 
@@ -93,18 +95,19 @@ async def _entry(sandbox: Sandbox, path: str) -> Json:
     return entry
 
 
-def _is_directory(entry: Json) -> bool:
+def is_directory(entry: Json) -> bool:
     return "directory" in (entry["type"], entry.get("target_type"))
 
 
 async def _entries(sandbox: Sandbox, path: str, depth: int) -> list[Json]:
     listing = await ls(sandbox, path, min(depth, DEPTH))
-    if not _is_directory(listing["entry"]):
+    if not is_directory(listing["entry"]):
         raise HTTPException(400, f"{path} is not a directory")
     if listing["unlisted"]:
         most = len(listing["entries"])
         raise HTTPException(400, f"{path} has more than {most} entries, too many for one call")
-    return sorted(listing["entries"], key=lambda entry: entry["path"].split("/"))
+    entries = (e for e in listing["entries"] if not e["name"].startswith(_DRAFT))
+    return sorted(entries, key=lambda entry: entry["path"].split("/"))
 
 
 async def _run(sandbox: Sandbox, *command: str) -> None:
@@ -129,7 +132,7 @@ async def list_dir(request: Request, sandbox: Sandbox) -> Response:
 async def make_dir(request: Request, sandbox: Sandbox) -> Response:
     path = sandbox.path((await read_unary(Named, request)).path)
     with suppress(FileError):
-        if _is_directory(await _entry(sandbox, path)):
+        if is_directory(await _entry(sandbox, path)):
             raise HTTPException(409, f"the directory {path} exists already")
     await _run(sandbox, "mkdir", "-p", path)
     return Answer({"entry": _describe(await _entry(sandbox, path))})

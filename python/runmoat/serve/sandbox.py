@@ -89,7 +89,7 @@ class Sandbox:
             why = f"the profile {self.record.profile} does not have user.root"
             raise HTTPException(403, f"nothing runs as root in this sandbox: {why}")
         if name not in (None, "", "user", "root"):
-            raise HTTPException(400, "a sandbox has one account, which is called 'user'")
+            raise HTTPException(403, "a sandbox has one account, which is called 'user'")
 
     def add_command(self, record: CommandRecord) -> Command:
         self.commands[record.name] = Command(self.session, record, self._command_changed)

@@ -15,6 +15,7 @@ from starlette.responses import Response
 from runmoat.aio import path_errors
 from runmoat.cli import checked, complaint
 from runmoat.serve.access import sandbox_route
+from runmoat.serve.filesystem import is_directory, ls
 from runmoat.serve.sandbox import Sandbox
 from runmoat.serve.wire import Answer, Stream, Write, unsupported
 
@@ -40,9 +41,12 @@ async def download(request: Request, sandbox: Sandbox) -> Response:
             while data := await process.stdout.read(CHUNK):
                 await write(data)
             stderr = await process.stderr.read()
-            if await process.wait():
-                with path_errors():
-                    raise complaint(process.returncode, stderr)
+            if not await process.wait():
+                return
+        # With the file on stdout, the failure has no errno. A listing has.
+        if is_directory((await ls(sandbox, path))["entry"]):
+            raise HTTPException(400, f"{path} is a directory")
+        raise HTTPException(403, str(complaint(process.returncode, stderr)))
 
     # The workload chose these bytes, so they get no type that a browser would show.
     return Stream(produce, "application/octet-stream", {"content-disposition": "attachment"})

@@ -46,6 +46,8 @@ class Body(BaseModel):
 
 B = TypeVar("B", bound=Body)
 
+_STREAM_TYPE = "application/connect+json"
+_BAD_REQUESTS = (400, 401, 405, 408, 413, 415)
 _ERRNO_STATUS = {
     errno.ENOENT: 404,
     errno.EACCES: 403,
@@ -112,6 +114,11 @@ class Answer(JSONResponse):
 
 async def answer_error(request: Request, failure: Exception) -> Response:
     error = as_http(failure)
+    is_stream = request.headers.get("content-type", "").startswith(_STREAM_TYPE)
+    if is_stream and error.status_code not in _BAD_REQUESTS:
+        # A client of a stream shows a message only if it comes as the stream's end.
+        ending = _envelope({"error": _connect_error(error)}, last=True)
+        return Response(ending, media_type=_STREAM_TYPE)
     is_rpc = request.scope["path"].startswith(("/process.", "/filesystem."))
     body = _connect_error(error) if is_rpc else {"code": error.status_code, "message": error.detail}
     return Answer(body, error.status_code, error.headers)
@@ -178,7 +185,7 @@ async def read_unary(model: type[B], request: Request) -> B:
 
 async def read_messages(model: type[B], request: Request) -> AsyncIterator[B]:
     """Each message of a stream follows a byte of flags and its length in four."""
-    _require_type(request, "application/connect+json")
+    _require_type(request, _STREAM_TYPE)
     pending = bytearray()
     async for chunk in request.stream():
         pending += chunk
@@ -251,4 +258,4 @@ def rpc_stream(
             pulse.cancel()
         await write(_envelope(ending, last=True))
 
-    return Stream(run, "application/connect+json")
+    return Stream(run, _STREAM_TYPE)
