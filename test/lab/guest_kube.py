@@ -4,6 +4,8 @@ The guest is slow, so only kubelet, containerd and the tests run there. The API 
 lab, and SSH carries the two connections between them.
 """
 
+from types import MappingProxyType
+
 from lab import CACHE, REPO
 from lab.containerd import CNI
 from lab.kube import BIN, NODE_ADDRESS, Kube
@@ -37,6 +39,17 @@ class GuestNode(Kube):
     """The guest's half, which is the `kube` of the tests that run there."""
 
     systemd = True
+    # Emulated, kubelet's periodic work would leave little for the pods.
+    kubelet_settings = MappingProxyType(
+        {
+            "cgroupDriver": "systemd",
+            "localStorageCapacityIsolation": False,
+            "makeIPTablesUtilChains": False,
+            "nodeStatusUpdateFrequency": "30s",
+            "runtimeRequestTimeout": "10m",
+            "volumeStatsAggPeriod": "1h",
+        }
+    )
 
     def _start_api_server(self):
         output(BIN / "kubectl", "get", "--raw", "/readyz")

@@ -7,6 +7,7 @@ import ssl
 from contextlib import ExitStack, closing
 from http.client import HTTPSConnection
 from pathlib import Path
+from types import MappingProxyType
 
 from lab import CACHE, profiles
 from lab.containerd import EXAMPLES, IMAGE, VERSIONS, Containerd
@@ -133,6 +134,7 @@ class Kube:
     """Runs the node for the length of a `with` block. Calling it runs kubectl."""
 
     systemd = False
+    kubelet_settings = MappingProxyType({"cgroupDriver": "cgroupfs"})
 
     def __init__(self, version=VERSIONS[-1]):
         self.version = version
@@ -233,7 +235,7 @@ class Kube:
         self._stack.enter_context(self.containerd)
         # It may be unable to lower its own score.
         score = int(Path(f"/proc/{os.getpid()}/oom_score_adj").read_text())
-        own = {"oomScoreAdj": score, "cgroupDriver": "systemd" if self.systemd else "cgroupfs"}
+        own = {"oomScoreAdj": score, **self.kubelet_settings}
         (HOME / "kubelet.json").write_text(json.dumps({**KUBELET, **own}))
         self._start(
             "kubelet",
