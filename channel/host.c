@@ -172,6 +172,8 @@ void host_settle(struct channel *channel)
     for (struct command *command = channel->commands, *next; command; command = next) {
         struct remote *remote = command->owner;
         uint64_t pending = 0;
+        if (command->flows[STREAM_RECORDS].delivered > CELL_RECORDS_MAX)
+            channel_close_flow(channel, command, STREAM_RECORDS);
         for (size_t i = 0; i < STREAM_COUNT; i++)
             if (command->flows[i].fd >= 0 && remote->due[i] > command->flows[i].delivered)
                 pending += remote->due[i] - command->flows[i].delivered;

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import gc
 import importlib.util
+import io
 import os
 import socket
 import sys
@@ -72,6 +73,10 @@ class Interpreter:
         self.given = dict(os.environb)
         self.boot = sys.modules["__main__"]  # which is running, and about to be replaced
         sys.argv[:] = [""]
+        # A line at a time, as at a terminal. Unbuffered, each piece of a print would be an event.
+        for file in (sys.stdout, sys.stderr):
+            if isinstance(file, io.TextIOWrapper):
+                file.reconfigure(line_buffering=True, write_through=False)
         sys.meta_path.insert(0, displays.Adapter())
         self.shell = shells.open_shell()
 

@@ -11,6 +11,9 @@ BEGIN, RESTARTED, END = b"B", b"R", b"E"
 DISPLAY, VALUE, TYPE, TEXT, PATH, SHOWN = b"D", b"V", b"T", b"X", b"P", b"S"
 NAME, MESSAGE, TRACEBACK = b"N", b"M", b"K"
 
+# So that one text cannot fill the stream. The client cuts it to half of this or less, and says so.
+TEXT_MAX = 2 * 1024 * 1024
+
 
 class Stream:
     def __init__(self) -> None:
@@ -38,6 +41,8 @@ class Stream:
         parts = []
         for kind, text in records:
             data = text.encode("utf-8", "replace")
+            if len(data) > TEXT_MAX:
+                data = data[: TEXT_MAX // 2] + data[-TEXT_MAX // 2 :]
             parts += [kind, len(data).to_bytes(4, "big"), data]
         rest = memoryview(b"".join(parts))
         in_main = _thread.get_ident() == self.main_thread

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/units.h"
+#include "channel/cell.h"
 #include "jobs/client/client.h"
 
 #define PLAIN "text/plain"
@@ -162,10 +164,18 @@ void client_show_displays(struct client *client, bool ended)
 
 void client_finish_cell(struct client *client)
 {
-    const struct records *records = &client->records;
+    struct records *records = &client->records;
     client_show_displays(client, true);
+    bool closed = records->size > CELL_RECORDS_MAX && !records->ended;
+    if (closed) {
+        records->cut = true;
+        json_add_printf(client->own_notices, NULL,
+                        "the cell displayed more than %s; the rest of its results, and any "
+                        "exception, are dropped",
+                        format_size(CELL_RECORDS_MAX).text);
+    }
     /* An interpreter that began a cell and did not end it has died. */
-    bool lost = records->restarted || (records->begun && !records->ended);
+    bool lost = records->restarted || (records->begun && !records->ended && !closed);
     if (lost && client->session) {
         client->restarted = true;
         json_add_string(client->own_notices, NULL,

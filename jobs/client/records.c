@@ -128,11 +128,13 @@ static void begin_record(struct records *records)
     if (!span_take_uint(&size, size.size, &records->remaining))
         records->remaining = 0;
     capture_free(&records->field);
-    records->field = (struct capture){ is_text ? records->text_limit : RECORDS_WORD_MAX };
+    records->field = (struct capture){ is_text ? SMALLER(records->text_limit, RECORDS_TEXT_MAX)
+                                               : RECORDS_WORD_MAX };
 }
 
 void records_add(struct records *records, struct span bytes)
 {
+    records->size += bytes.size;
     for (struct span piece; bytes.size > 0;) {
         size_t missing = sizeof(records->header) - records->header_size;
         if (!span_take(&bytes, SMALLER(bytes.size, missing ?: records->remaining), &piece))

@@ -6,6 +6,7 @@
 #include "jobs/client/capture.h"
 
 enum {
+    RECORDS_TEXT_MAX = 1024 * 1024, /* whatever `text_limit` is */
     RECORDS_DISPLAYS_MAX = 1000,
     RECORDS_FORMS_MAX = 16,   /* of one display */
     RECORDS_TEXT_FACTOR = 32, /* all displays together hold this many times `text_limit` */
@@ -19,6 +20,7 @@ struct records {
      * the limits only the last expression's value is still taken. */
     struct json *displays;
     struct json *exception; /* {"name", "message", "traceback"}, or NULL */
+    uint64_t size;          /* of all that was added */
     bool begun, ended, restarted;
     bool cut;         /* some text was */
     uint64_t dropped; /* displays and forms */

@@ -170,7 +170,8 @@ void handshake_complete(struct monitor *monitor, const struct plan *plan, int re
                         struct fd_list *fds, struct error *err)
 {
     struct completion completion = { monitor, fds };
-    if (result < 0)
+    /* No engine is given the pid of a session's call, so that needs no view. */
+    if (result < 0 || (monitor->exec && monitor->uses_agent))
         _exit(complete(&completion, result, err));
     view_enter(monitor, plan, complete, &completion);
 }

@@ -70,6 +70,11 @@ def test_a_flood_of_displays_is_cut_and_the_value_still_comes(session):
     large = lie(session, "for _ in range(40): text(b'text/plain', bytes(200000 * [97]))\n1 / 0")
     assert sum(len(one["text"]) for one in large["results"]) < 33 * (64 << 10)
     assert large["truncated"] and large["exception"]["name"] == "ZeroDivisionError"
+    huge = session.run("'a' * 20_000_000 + 'z'")
+    assert huge["truncated"] and value(huge).endswith("az'")
+    endless = lie(session, "for _ in range(20): display('a' * (1 << 20))\n'value'")
+    assert (value(endless), endless["truncated"], endless["restarted"]) == (None, True, False)
+    assert "more than 16MiB" in endless["stderr"]
 
 
 def test_an_interpreter_that_answers_falsely_spoils_only_itself(session):

@@ -1,5 +1,6 @@
 """Python cells, in a session or a job."""
 
+import copy
 import json
 import subprocess
 
@@ -56,6 +57,11 @@ class Notebook(Session):
 
     def run(self, code, *flags):
         return self("run", *flags, input=code, text=isinstance(code, str))
+
+    def fork(self):
+        other = copy.copy(self)
+        other.id = self.caller("session", "fork", self.id, check=True).stdout.strip()
+        return other
 
     def value(self, code, *flags):
         return value(self.run(code, *flags))
