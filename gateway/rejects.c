@@ -18,7 +18,7 @@ enum {
 };
 
 static int explain(struct gateway *gateway, const struct endpoint *to, uint8_t protocol,
-                   struct error *err)
+                   struct json *fields, struct error *err)
 {
     struct candidates unused;
     struct decision decision =
@@ -27,6 +27,9 @@ static int explain(struct gateway *gateway, const struct endpoint *to, uint8_t p
             : egress_check_address(gateway->policy, to->address, to->port, false);
     if (protocol != IPPROTO_TCP && decision.verdict != VERDICT_METADATA)
         return fail(err, DENIED, "only TCP can leave the sandbox");
+    json_add_string(fields, "rule",
+                    decision.verdict == VERDICT_DENIED && decision.rule ? decision.rule->text
+                                                                        : NULL);
     int r = decision_to_error(decision, err);
     return r < 0 ? r : fail(err, DENIED, "the firewall rejected it");
 }
@@ -54,7 +57,8 @@ static void report_packet(struct gateway *gateway, const struct packet *packet)
     json_add_string(attempt.fields, "destination", destination.text);
     json_add_string(attempt.fields, "protocol", protocol);
     gateway->totals.connections++;
-    report_attempt(gateway, &attempt, explain(gateway, &to, packet->protocol, &err), &err);
+    report_attempt(gateway, &attempt, explain(gateway, &to, packet->protocol, attempt.fields, &err),
+                   &err);
 }
 
 static void report_inbound(struct gateway *gateway, const struct packet *packet)

@@ -39,9 +39,14 @@ static bool matches_address(const struct host_pattern *host, struct address addr
     return host->kind == HOST_RANGE && range_contains(host->range, address);
 }
 
+static bool is_sealed(const struct network_policy *policy)
+{
+    return policy->pick && policy->pick->sealed;
+}
+
 struct decision egress_unpicked(const struct network_policy *policy)
 {
-    if (policy->pick && policy->pick->sealed)
+    if (is_sealed(policy))
         return (struct decision){ VERDICT_DENIED, "the sandbox is sealed" };
     return (struct decision){ VERDICT_UNPICKED,
                               "the profile has it, but it is not picked (a caller "
@@ -50,7 +55,7 @@ struct decision egress_unpicked(const struct network_policy *policy)
 
 bool egress_may_ask(const struct network_policy *policy, struct decision decision)
 {
-    return decision.verdict <= VERDICT_UNPICKED && !(policy->pick && policy->pick->sealed);
+    return decision.verdict <= VERDICT_UNPICKED && !is_sealed(policy);
 }
 
 /* `rule` allows the name, or with a NULL name the address. */
@@ -97,7 +102,7 @@ static struct decision check_name(const struct network_policy *policy, const cha
         if (covers_port(rule, port) && matches_name(&rule->host, name, completed))
             return check_pick(policy, rule, name, completed, (struct address){ 0 }, port);
     }
-    return unlisted;
+    return is_sealed(policy) ? egress_unpicked(policy) : unlisted;
 }
 
 struct decision egress_check_name(const struct network_policy *policy, const char *name,
@@ -152,6 +157,8 @@ struct decision egress_check_address(const struct network_policy *policy, struct
             return check_pick(policy, rule, NULL, false, address, port);
         covered = true;
     }
+    if (is_sealed(policy) && by_class.verdict != VERDICT_METADATA)
+        return egress_unpicked(policy);
     if (by_class.verdict == VERDICT_ALLOWED)
         return unlisted;
     if (by_class.reason == not_public.reason && !covered)

@@ -2,11 +2,16 @@
 
 #include <ifaddrs.h>
 
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
+
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "hooks/network/layout.h"
+#include "hooks/network/netlink.h"
 
 #define REMOVE_TABLE "table inet runmoat\ndelete table inet runmoat\n"
 #define FROM_SANDBOX "iifname \"" OUTER_LINK "\""
@@ -246,6 +251,35 @@ int firewall_open_subnets(struct buffer *loaded, struct error *err)
     buffer_free(loaded);
     buffer_append_text(loaded, rules.data);
     return 0;
+}
+
+/* A NULL `chain` makes one of the marks around a transaction. */
+static void add_to_batch(struct buffer *batch, uint16_t type, const char *chain, bool confirm)
+{
+    struct netlink_request request;
+    struct nfgenmsg header = { chain ? NFPROTO_INET : AF_UNSPEC, NFNETLINK_V0,
+                               htons(NFNL_SUBSYS_NFTABLES) };
+    struct nlmsghdr *message = netlink_begin(&request, type, 0, &header, sizeof(header));
+    message->nlmsg_flags = NLM_F_REQUEST | (confirm ? NLM_F_ACK : 0);
+    if (chain) {
+        mnl_attr_put_strz(message, NFTA_RULE_TABLE, "runmoat");
+        mnl_attr_put_strz(message, NFTA_RULE_CHAIN, chain);
+    }
+    buffer_append(batch, message, message->nlmsg_len);
+}
+
+/* Deleting a rule that is not named empties its chain. Any error comes before the confirmation. */
+int firewall_seal(int socket)
+{
+    BUFFER(batch);
+    const uint16_t flush = NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_DELRULE;
+    add_to_batch(&batch, NFNL_MSG_BATCH_BEGIN, NULL, false);
+    add_to_batch(&batch, flush, "to_names", false);
+    add_to_batch(&batch, flush, "to_addresses", true);
+    add_to_batch(&batch, NFNL_MSG_BATCH_END, NULL, false);
+    if (send(socket, batch.data, batch.size, 0) < 0)
+        return negative_errno();
+    return netlink_await(socket, NULL, NULL);
 }
 
 void firewall_remove(void)

@@ -11,4 +11,7 @@ MUST_CHECK int firewall_load(const struct profile *profile, bool asking, struct 
 /* Sends TCP for the subnets of the engine's interfaces to the gateway. `loaded` holds the rules of
  * the last call, and nothing is run if they are the same. */
 MUST_CHECK int firewall_open_subnets(struct buffer *loaded, struct error *err);
+/* Makes the firewall reject every new outbound connection, with no program and no wait. `socket` is
+ * a NETLINK_NETFILTER one of the outer namespace. Closing it soon afterwards would wait. */
+MUST_CHECK int firewall_seal(int socket);
 void firewall_remove(void);

@@ -27,6 +27,11 @@ int netlink_call(int socket, const struct nlmsghdr *message, mnl_cb_t on_reply, 
 {
     if (send(socket, message, message->nlmsg_len, 0) < 0)
         return negative_errno();
+    return netlink_await(socket, on_reply, context);
+}
+
+int netlink_await(int socket, mnl_cb_t on_reply, void *context)
+{
     for (;;) {
         _Alignas(struct nlmsghdr) char reply[2048];
         ssize_t size = TEMP_FAILURE_RETRY(recv(socket, reply, sizeof(reply), 0));

@@ -18,3 +18,5 @@ struct nlmsghdr *netlink_begin(struct netlink_request *request, uint16_t type, u
 
 /* Sends a message and waits for the kernel's verdict. `on_reply` may be NULL. */
 int netlink_call(int socket, const struct nlmsghdr *message, mnl_cb_t on_reply, void *context);
+/* Only the waiting. */
+int netlink_await(int socket, mnl_cb_t on_reply, void *context);

@@ -22,6 +22,7 @@ struct network {
     const struct profile *profile;
     int host_namespace, outer_namespace, inner_namespace;
     int outer_netlink, inner_netlink;
+    int netfilter; /* once it is sealed */
     bool use_host;
     bool borrowed; /* the outer namespace is the engine's, and outlives us */
     bool prepared;
@@ -71,6 +72,7 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
         .inner_namespace = -1,
         .outer_netlink = -1,
         .inner_netlink = -1,
+        .netfilter = -1,
         .secrets = { profile },
         .supervisor = { { profile, &network->secrets },
                         .control = -1,
@@ -153,10 +155,22 @@ static int copy_file(const char *path)
     return fd_from_bytes("copy", text.data, text.size);
 }
 
+/* Any other pick leaves the firewall as the profile has it, since a later one may be wider. */
+static int close_if_sealed(struct network *network, const struct pick *pick)
+{
+    if (!pick->sealed || network->netfilter >= 0)
+        return 0;
+    network->netfilter = netlink_open(NETLINK_NETFILTER);
+    return network->netfilter < 0 ? network->netfilter : firewall_seal(network->netfilter);
+}
+
 int network_start(struct network *network, sd_event *event, const char *hostname,
                   const char *resolv_source, const char *hosts_source, const struct pick *pick,
                   struct error *err)
 {
+    int r = close_if_sealed(network, pick);
+    if (r < 0)
+        return fail_code(err, r, "cannot seal the sandbox's firewall");
     CLEANUP(fd_list_close) struct fd_list files = { .count = START_FD_COUNT };
     const char *resolv_conf = resolv_source ?: "/etc/resolv.conf";
     /* The dialler has its own copy, since the gateway could change a shared one. */
@@ -169,6 +183,8 @@ int network_start(struct network *network, sd_event *event, const char *hostname
 
 enum network_change network_change(struct network *network, const struct pick *pick)
 {
+    if (close_if_sealed(network, pick) < 0)
+        return network_give_up(network);
     return supervisor_change(&network->supervisor, pick);
 }
 
@@ -229,5 +245,6 @@ void network_close(struct network *network, struct json *totals)
     fd_close(&network->inner_namespace);
     fd_close(&network->outer_netlink);
     fd_close(&network->inner_netlink);
+    fd_close(&network->netfilter);
     free(network);
 }

@@ -60,7 +60,7 @@ enum network_change {
     CHANGE_UNDER_WAY, /* the reporter's `changed` follows, and no other may begin before it */
     CHANGE_FAILED,    /* the gateway has ended, so there is no network */
 };
-/* Gives the dialler and the gateway a new pick. Before network_start there is nothing to do. */
+/* Gives the dialler and the gateway a new pick. A seal closes the firewall too. `pick` is kept. */
 enum network_change network_change(struct network *network, const struct pick *pick);
 /* For a change that cannot be made: ends the gateway. */
 enum network_change network_give_up(struct network *network);

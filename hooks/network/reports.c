@@ -99,7 +99,11 @@ static struct json *handle_secret(struct reports *reports, const struct json *me
     struct error err;
     struct json *reply = json_new(message->arena, JSON_OBJECT);
     json_add_string(reply, "type", "secret");
-    if (secrets_get(reports->secrets, json_get_string(message, "broker"), &value, &err) < 0)
+    const char *name = json_get_string(message, "broker");
+    const struct broker *broker = name ? broker_find(&reports->profile->brokers, name) : NULL;
+    if (broker && !pick_has_broker(reports->pick, broker))
+        json_add_string(reply, "error", "the broker is not picked");
+    else if (secrets_get(reports->secrets, name, &value, &err) < 0)
         json_add_string(reply, "error", err.text);
     else
         json_add_string(reply, "value", value.data);

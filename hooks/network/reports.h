@@ -14,8 +14,9 @@ struct reports {
     struct endpoint_text question;
     struct budget events;
     uint64_t notices, questions;
-    uint64_t exec_notices; /* since the last exec began */
-    struct json *totals;   /* set when they are due; NULL again once they came */
+    uint64_t exec_notices;   /* since the last exec began */
+    struct json *totals;     /* set when they are due; NULL again once they came */
+    const struct pick *pick; /* once the gateway has been started */
 };
 
 /* Returns a reply, in the message's arena, or NULL. */

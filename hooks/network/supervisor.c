@@ -258,6 +258,7 @@ static int on_change_timeout(UNUSED sd_event_source *source, UNUSED uint64_t now
 /* The dialler reads all that we have sent before it takes an order, so it need not answer. */
 enum network_change supervisor_change(struct supervisor *supervisor, const struct pick *pick)
 {
+    supervisor->reports.pick = pick;
     if (supervisor->control < 0)
         return supervisor_give_up(supervisor);
     if (!supervisor->event)
@@ -334,6 +335,7 @@ int supervisor_start(struct supervisor *supervisor, sd_event *event, const char 
     if (r >= 0)
         r = send_pick(supervisor->control, "start", pick, hostname, files);
     supervisor->event = event;
+    supervisor->reports.pick = pick;
     if (r >= 0)
         r = sd_event_add_io(event, &supervisor->source, supervisor->control, EPOLLIN, on_message,
                             supervisor);

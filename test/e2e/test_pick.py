@@ -217,6 +217,8 @@ def test_a_change_resets_only_what_it_no_longer_allows(docker, internet, audit):
         assert client.exchange(WWW, 7, b"x") == b"xbye"
         assert client.sh(SEAL)[0] == 0
         assert client.finish() == "ConnectionResetError"
+        assert client.exchange(PUBLIC, 7, b"x") == "ConnectionRefusedError"
+        assert audit.wait("connection", reason="the sandbox is sealed")["rule"] == RULES[2]
         assert changes(audit, "reset") == [(4,), (0,), (1,)]
         said = notices(box.logs().stderr)
         assert "runmoat: reset 4 open connections: the sandbox's network was narrowed" in said
@@ -280,7 +282,7 @@ def test_peers_are_picked_too(docker):
 
 
 def test_podman(podman, internet, audit):
-    flags = [f"--annotation=runmoat.allow={WWW}:80", "--network=host"]
+    flags = [f"--annotation=runmoat.allow={WWW}:80 {WWW}:7", "--network=host"]
     script = f"{REACHED}\n{SEAL} && echo sealed\n{REACHED}"
     assert podman.sh(script, *flags, profile=OPT_IN).stdout.split() == [WWW, "sealed"]
     box = podman.start(*flags, "bb", "sleep", "1000", profile=OPT_IN)

@@ -52,7 +52,9 @@ class Tenant:
         }
         metadata = self.metadata(name, annotations=annotations)
         self.kube.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-        return Pod(self, name)
+        pod = Pod(self, name)
+        pod.path = f"/api/v1/namespaces/{self.name}/pods/{name}"
+        return pod
 
 
 @pytest.fixture
@@ -95,14 +97,13 @@ def test_each_namespace_gets_its_own_profile(kube, tenants, internet, profile, a
 def test_a_pod_installs_seals_and_is_cut_off(kube, internet, audit):
     file, wheel = packages.wheel("tiny")
     internet.pages.update(packages.python_index((file, wheel)))
-    # A sidecar keeps a connection to the mirror, and says what it is sent.
-    hold = f"""mkfifo /w/say; sleep 1000 >/w/say &
-        nc {WWW} 7 </w/say >/w/heard; touch /w/cut; sleep 1000"""
-    install = f"""wget -qO /w/tiny.whl http://{WWW}/packages/{file} && unzip -qd /w /w/tiny.whl &&
-        until [ -p /w/say ]; do sleep 0.1; done; echo before >/w/say
-        until grep -q before /w/heard; do sleep 0.1; done"""
-    work = f"""cat /w/tiny.py; timeout 5 sh -c 'echo after >/w/say' &
-        until [ -e /w/cut ]; do sleep 0.1; done; cat /w/heard; {REACHED}; echo done; sleep 1000"""
+    # A sidecar keeps a connection to the mirror's host busy, until that is cut.
+    hold = f"""while echo tick; do sleep 0.2; done | nc {WWW} 7 >/w/heard
+        touch /w/cut; sleep 1000"""
+    install = f"""wget -qO /w/tiny.whl http://{WWW}/packages/{file} && unzip -qd /w /w/tiny.whl
+        until grep -qs tick /w/heard; do sleep 0.1; done; [ ! -e /w/cut ]"""
+    work = f"""cat /w/tiny.py; until [ -e /w/cut ]; do sleep 0.1; done
+        {REACHED}; {SEAL} && echo done; sleep 1000"""
     shared = {"volumeMounts": mounted(shared="/w")}
     pod = kube.pod(
         container(work, **shared),
@@ -119,7 +120,7 @@ def test_a_pod_installs_seals_and_is_cut_off(kube, internet, audit):
     lines = pod.logs().splitlines()
     assert f"runmoat: denied {WWW}: the sandbox is sealed" in lines
     own = [line for line in lines if not line.startswith("runmoat: ")]
-    assert own == ["print('tiny 1.0')", "before", "done"]
+    assert own == ["print('tiny 1.0')", "done"]
     assert len(internet.connections) == 2
 
     [event] = audit.events("network_change")
