@@ -20,7 +20,7 @@ from runmoat.serve.access import Tenant, sandbox_route
 from runmoat.serve.sandbox import Sandbox
 from runmoat.serve.wire import Answer, Body, Emit, PathText, read_message, read_unary, rpc_stream
 
-DEPTH = 64
+DEPTH = 32
 WATCHERS = 32
 """For each key. One holds a listing of up to 10,000 entries."""
 POLL_SECONDS = 0.25
