@@ -74,7 +74,7 @@ may_include = {
     'jobs/client': 'base profiles cli channel/terminal.h channel/cell.h jobs/protocol shim/monitor/stream.h shim/state.h shim/verbs/verbs.h',
     'jobs/pool': 'base profiles cli jobs/protocol',
     'jobs/queue': 'base jobs/protocol',
-    'jobs/keeper': 'base profiles oci hooks cli shim jobs/protocol',
+    'jobs/keeper': 'base profiles oci hooks cli shim channel/cell.h jobs/protocol',
     'jobs/collect': 'base profiles guest/launcher/launcher.h jobs/protocol',
     'jobs/place': 'base jobs/protocol',
     'jobs/unpack': 'base',
@@ -137,6 +137,10 @@ openssl = dependency('openssl', version: '>= 3.0')
 # Each is installed in libexec, and doctor checks for it.
 helpers = {
     'runmoat-admin': {'sources': 'admin/main.c', 'dependencies': admin},
+    'runmoat-archive': {
+        'sources': ['mirror/archive.c', 'mirror/archive_main.c', 'mirror/pack.c', 'mirror/unpack.c'],
+        'dependencies': confine,
+    },
     'runmoat-channel': {'sources': 'channel/main.c', 'dependencies': [channel, confine]},
     'runmoat-collect': {'sources': 'jobs/collect/main.c', 'dependencies': [job_collect, confine]},
     'runmoat-dialler': {'sources': dialler_main, 'dependencies': gateway},

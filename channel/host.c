@@ -82,6 +82,8 @@ void host_run(struct channel *channel, const struct json *request, struct fd_lis
 {
     static uint32_t last_number;
     BUFFER(payload);
+    /* An agent that was restored may still know commands of the channel before this one. */
+    last_number = last_number ?: arc4random() / 2;
     bool is_cell = false;
     int records = -1;
     if (fds->count <= RUN_FD_SOCKET)

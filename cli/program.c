@@ -76,10 +76,12 @@ static const struct verb verbs[] = {
       "put ID --to FILE [--json] - | get ID --out DIR [--changed] [--json] [PATH...] | "
       "get ID --out - PATH | ls ID [--depth N] [--json] [PATH] | "
       "network ID [--allow LIST] [--json] | "
-      "list [--json] | stop ID",
+      "sleep ID [--json] | wake ID [--secret BROKER=FILE]... [--json] | fork ID [--json] | "
+      "list [--json] [ID] | stop ID | expire",
       "Keep one sandbox across several calls", EXIT_RUNMOAT_FAILED },
     { "pool", POOL,
-      "[--size N] [--max-jobs N] [--max-jobs-each N] [--name NAME] [--group NAME] [--rootfs DIR | "
+      "[--size N] [--sessions N] [--preload MODULE,...] "
+      "[--max-jobs N] [--max-jobs-each N] [--name NAME] [--group NAME] [--rootfs DIR | "
       "--image NAME] | "
       "--status",
       "Keep booted sandboxes ready for jobs, also for callers who are not root",

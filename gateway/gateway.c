@@ -71,6 +71,8 @@ static int start(struct gateway *gateway)
     int r = monitor_await_start(gateway, &files);
     if (r >= 0)
         r = resolver_configure(gateway, &files);
+    if (r >= 0)
+        r = names_open(gateway->names, &files.fds[START_FD_NAMES]);
     if (r < 0)
         return r;
     sockets_watch_dialler();

@@ -14,7 +14,7 @@ int rootfs_mount(const char *image, const char *changes, const char *path, bool 
     ARENA(arena);
     const char *upper = arena_printf(&arena, "%s/upper", changes);
     const char *work = arena_printf(&arena, "%s/work", changes);
-    bool filled = as_layer && access(upper, F_OK) == 0;
+    bool filled = access(upper, F_OK) == 0;
     if ((!filled && (mkdir(changes, 0700) < 0 || mkdir(upper, 0755) < 0)) ||
         mkdir(work, 0700) < 0 || mkdir(path, 0700) < 0)
         return fail_errno(err, "cannot make the root's directories on scratch");

@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "base/span.h"
 
-/* Mounts `image` at `path`, with its changes in `changes`/upper, and opens it. With `as_layer` that
- * directory may be filled already, and stays in the plain form that engines read. */
+/* Mounts `image` at `path`, with its changes in `changes`/upper, and opens it. That directory
+ * may be filled already. With `as_layer` it stays in the plain form that engines read. */
 MUST_CHECK int rootfs_mount(const char *image, const char *changes, const char *path, bool as_layer,
                             struct error *err);
 

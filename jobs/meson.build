@@ -11,10 +11,13 @@ job_protocol = declare_dependency(
     dependencies: job_protocol_needs,
 )
 
-job_keeper_needs = [job_protocol, shim]
+# Only its header.
+xxhash = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)
+job_keeper_needs = [job_protocol, shim, xxhash]
 job_keeper_sources = files(
     'keeper/attend.c',
     'keeper/call.c',
+    'keeper/ended.c',
     'keeper/helper.c',
     'keeper/host_root.c',
     'keeper/image.c',
@@ -23,6 +26,13 @@ job_keeper_sources = files(
     'keeper/keeper.c',
     'keeper/results.c',
     'keeper/session.c',
+    'keeper/session_calls.c',
+    'keeper/session_socket.c',
+    'keeper/sleep.c',
+    'keeper/snapshot.c',
+    'keeper/store.c',
+    'keeper/wake.c',
+    'keeper/warm.c',
     'keeper/network.c',
     'keeper/plan.c',
 )
@@ -42,6 +52,7 @@ job_client_sources = files(
     'client/files.c',
     'client/flags.c',
     'client/records.c',
+    'client/sessions.c',
     'client/streams.c',
     'client/upload.c',
     'client/verbs.c',

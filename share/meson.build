@@ -24,6 +24,8 @@ custom_target(
 # Each is written for /usr/bin, and works as it is from there.
 foreach source, target : {
     'logrotate.conf': [etcdir / 'logrotate.d', 'runmoat'],
+    'systemd/runmoat-expire.service': [unitdir, 'runmoat-expire.service'],
+    'systemd/runmoat-expire.timer': [unitdir, 'runmoat-expire.timer'],
     'systemd/runmoat-metrics.service': [unitdir, 'runmoat-metrics.service'],
     'systemd/runmoat-metrics.timer': [unitdir, 'runmoat-metrics.timer'],
     'systemd/runmoat-pool@.service': [unitdir, 'runmoat-pool@.service'],

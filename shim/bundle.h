@@ -13,6 +13,7 @@ struct bundle {
     const struct json *spec; /* the caller's */
     struct plan plan;
     int rootfs; /* O_PATH, as are the plan's handles: the objects that were judged */
+    const struct restoration *restoration; /* see shim/snapshot.h; its creator may set it */
 };
 
 /* `id` is already checked. The plan's stage is STAGE_DIRECTORY/containers/<id>. On -EPERM from a

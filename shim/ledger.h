@@ -37,6 +37,7 @@ enum reason {
     REASON_KILLED,
     REASON_DENIED,
     REASON_ERROR,
+    REASON_SLEPT,
 };
 
 enum network_flag {

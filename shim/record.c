@@ -18,6 +18,7 @@ const char *reason_name(enum reason reason)
         [REASON_KILLED] = "killed",
         [REASON_DENIED] = "denied",
         [REASON_ERROR] = "error",
+        [REASON_SLEPT] = "slept",
     };
     return reason < LENGTH(names) ? names[reason] : "error";
 }

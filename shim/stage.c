@@ -56,6 +56,7 @@ int stage_take_sources(struct arena *arena, const struct bundle *bundle, struct 
         .image = mount_copy(bundle->rootfs),
         .launcher = mount_copy(launcher),
         .mounts = arena_array(arena, plan->mount_count, sizeof(int)),
+        .restored = bundle->restoration != NULL,
     };
     int r = SMALLER(sources.image, sources.launcher);
     for (; r >= 0 && sources.count < plan->mount_count; sources.count++) {
@@ -303,8 +304,12 @@ static int add_mounts(const char *id, int root, const struct plan *plan,
                       const struct stage_sources *sources, struct error *err)
 {
     int r = 0;
-    for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)
+    for (size_t i = 0; r >= 0 && i < plan->mount_count; i++) {
         r = add_mount(id, root, plan, i, sources->mounts[i], err);
+        /* The workload may have put a file of its own in a plain directory's place. */
+        if (sources->restored && plan->mounts[i].kind == MOUNT_SCRATCH && !plan->mounts[i].bound)
+            r = 0;
+    }
     for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)
         r = plan->mounts[i].ownership ? set_ownership(root, &plan->mounts[i], err) : 0;
     for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)

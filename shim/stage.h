@@ -21,6 +21,7 @@ struct stage_sources {
     int image, launcher;
     int *mounts; /* for each of the plan's; -1 unless it is MOUNT_HOST */
     size_t count;
+    bool restored; /* scratch has the workload's files already */
 };
 MUST_CHECK int stage_take_sources(struct arena *arena, const struct bundle *bundle,
                                   struct stage_sources *ret, struct error *err);

@@ -18,6 +18,11 @@ enum {
     CALLS,
     SESSION_CALLS,
     RUNNING_CALLS,
+    SLEEPS,
+    SLEEPS_FAILED,
+    WAKES,
+    FORKS,
+    SESSIONS_ENDED,
     LOOKUPS,
     CONNECTIONS,
     METADATA,
@@ -52,6 +57,16 @@ static const struct family families[FAMILY_COUNT + 1] = {
     [RUNNING_CALLS] = { "runmoat_running_session_calls", GAUGE,
                           "Calls so far in each running sandbox that has had any.",
                           { "profile", "id" } },
+    [SLEEPS] = { "runmoat_session_sleeps_total", COUNTER, "Sessions that went to disk, by cause.",
+                 { "cause" } },
+    [SLEEPS_FAILED] = { "runmoat_session_sleep_failures_total", COUNTER,
+                        "Sessions that could not go to disk, by the cause of the attempt.",
+                        { "cause" } },
+    [WAKES] = { "runmoat_session_wakes_total", COUNTER,
+                "Sessions that woke, by what became of their memory.", { "profile", "memory" } },
+    [FORKS] = { "runmoat_session_forks_total", COUNTER, "Copies made of sessions.", { "profile" } },
+    [SESSIONS_ENDED] = { "runmoat_sessions_ended_total", COUNTER,
+                         "Sessions that ended for good, awake or asleep, by reason.", { "reason" } },
     [LOOKUPS] = { "runmoat_lookups_total", COUNTER, "DNS lookups, by verdict.", { "verdict" } },
     [CONNECTIONS] = { "runmoat_connections_total", COUNTER, "Connections, by verdict.",
                       { "verdict" } },
@@ -163,6 +178,12 @@ static void count_exec(struct tally *tally, const struct event *event)
     add(tally, CALLS, NULL, 1);
 }
 
+static void count_wake(struct tally *tally, const struct event *event)
+{
+    series_add(&tally->series, WAKES, event_get(event, "profile"),
+               event_get(event, "detail") ? "lost" : "restored", 1);
+}
+
 static void count_broker(struct tally *tally, const struct event *event)
 {
     const char *verdict = event_get(event, "verdict");
@@ -192,6 +213,11 @@ void tally_event(struct tally *tally, const struct event *event)
         { "start", count_start },
         { "end", count_end },
         { "exec", count_exec },
+        { "session_sleep", NULL, SLEEPS, "cause" },
+        { "session_sleep_failed", NULL, SLEEPS_FAILED, "cause" },
+        { "session_wake", count_wake },
+        { "session_fork", NULL, FORKS, "profile" },
+        { "session_end", NULL, SESSIONS_ENDED, "reason" },
         { "broker", count_broker },
         { "network_limit", count_network_limit },
         { "limit", NULL, LIMITS, "limit" },

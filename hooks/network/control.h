@@ -67,6 +67,7 @@ enum start_fd {
     START_FD_RESOLV,
     START_FD_CALLER_HOSTS,
     START_FD_OWN_HOSTS,
+    START_FD_NAMES, /* a line for each name that has an address, which the gateway adds to */
     START_FD_COUNT
 };
 
@@ -77,6 +78,7 @@ enum {
     /* Beyond two of audit_events: metadata, limits, the last counts, and those in transit. */
     RESERVED_EVENTS_MAX = 1024,
     NOTICES_MAX = 20,
+    NAMES_FILE_SIZE = 16384 * 256,
     QUESTIONS_MAX = 64,
     SECRET_SIZE_MAX = 16 * 1024,
     RESOLVER_FILE_MAX = 1024 * 1024,

@@ -1,7 +1,10 @@
 #include "hooks/network/network.h"
 
 #include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/file.h"
@@ -26,6 +29,7 @@ struct network {
     bool use_host;
     bool borrowed; /* the outer namespace is the engine's, and outlives us */
     bool prepared;
+    int names; /* START_FD_NAMES */
     struct secrets secrets;
     struct supervisor supervisor;
 };
@@ -68,6 +72,7 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
     *network = (struct network){
         .profile = profile,
         .use_host = use_host,
+        .names = -1,
         .outer_namespace = -1,
         .inner_namespace = -1,
         .outer_netlink = -1,
@@ -164,6 +169,26 @@ static int close_if_sealed(struct network *network, const struct pick *pick)
     return network->netfilter < 0 ? network->netfilter : firewall_seal(network->netfilter);
 }
 
+int network_set_names(struct network *network, struct span names, struct error *err)
+{
+    int file = network->names = memfd_create("names", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file < 0 || ftruncate(file, NAMES_FILE_SIZE) < 0 ||
+        fcntl(file, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0 ||
+        fd_write_all(file, names.data, names.size) < 0)
+        return fail_errno(err, "cannot make the gateway's table of names");
+    return 0;
+}
+
+void network_get_names(const struct network *network, struct buffer *out)
+{
+    char piece[4096];
+    for (size_t size = sizeof(piece); size == sizeof(piece);) {
+        ssize_t got = pread(network->names, piece, sizeof(piece), (off_t)out->size);
+        size = strnlen(piece, (size_t)LARGER(got, 0));
+        buffer_append(out, piece, size);
+    }
+}
+
 int network_start(struct network *network, sd_event *event, const char *hostname,
                   const char *resolv_source, const char *hosts_source, const struct pick *pick,
                   struct error *err)
@@ -178,6 +203,8 @@ int network_start(struct network *network, sd_event *event, const char *hostname
     files.fds[START_FD_RESOLV] = copy_file(resolv_conf);
     files.fds[START_FD_CALLER_HOSTS] = copy_file(hosts_source);
     files.fds[START_FD_OWN_HOSTS] = copy_file(network->use_host ? "/etc/hosts" : NULL);
+    files.fds[START_FD_NAMES] =
+        network->names < 0 ? copy_file(NULL) : fcntl(network->names, F_DUPFD_CLOEXEC, 0);
     return supervisor_start(&network->supervisor, event, hostname, pick, &files, diallers, err);
 }
 
@@ -231,6 +258,13 @@ int network_set_secret(struct network *network, const char *broker, struct span 
     return secrets_give(&network->secrets, broker, secret, err);
 }
 
+void network_withhold_secret(struct network *network, const char *broker)
+{
+    const struct broker *found = broker_find(&network->profile->brokers, broker);
+    if (found)
+        network->secrets.withheld[found - network->profile->brokers.items] = true;
+}
+
 void network_close(struct network *network, struct json *totals)
 {
     if (!network)
@@ -240,6 +274,7 @@ void network_close(struct network *network, struct json *totals)
     /* The firewall stays for as long as the link does. */
     if (network->borrowed && network->prepared && link_remove(network->outer_netlink) >= 0)
         firewall_remove();
+    fd_close(&network->names);
     fd_close(&network->host_namespace);
     fd_close(&network->outer_namespace);
     fd_close(&network->inner_namespace);

@@ -49,6 +49,12 @@ MUST_CHECK int network_make_inner(struct network *network, struct error *err);
 MUST_CHECK int network_prepare(struct network *network, sd_event *event,
                                const struct network_reporter *reporter, struct error *err);
 
+/* For a sandbox that may be checkpointed, since its processes remember what a name resolved to.
+ * Before network_start: the names that have addresses already, as network_get_names gave them. */
+MUST_CHECK int network_set_names(struct network *network, struct span names, struct error *err);
+/* They are the gateway's word, and only a gateway reads them. `out` is empty. */
+void network_get_names(const struct network *network, struct buffer *out);
+
 /* Lets a gateway that is ready serve, just before the workload. By now the engine has configured
  * the outer namespace and written its files, whose paths on the host may be NULL. */
 MUST_CHECK int network_start(struct network *network, sd_event *event, const char *hostname,
@@ -81,6 +87,9 @@ void network_begin_exec(struct network *network, bool call);
 /* From now on the broker sends this secret, not its secret_file's. Works at any time. */
 MUST_CHECK int network_set_secret(struct network *network, const char *broker, struct span secret,
                                   struct error *err);
+
+/* Until it is given a secret, the broker sends none, not even its secret_file's. */
+void network_withhold_secret(struct network *network, const char *broker);
 
 /* Ends the gateway, delivers its last reports, and adds its totals to `totals`. Takes NULL. */
 void network_close(struct network *network, struct json *totals);

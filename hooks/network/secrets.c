@@ -45,6 +45,8 @@ int secrets_get(const struct secrets *secrets, const char *name, struct buffer *
         buffer_append(out, given->data, given->size);
         return 0;
     }
+    if (broker && secrets->withheld[broker - brokers->items])
+        return fail(err, -ENOKEY, "the session's own secret was forgotten when it slept");
     const char *path = name ? NULL : secrets->profile->network.proxy.credentials_file;
     if (broker)
         path = broker->secret_file;

@@ -7,6 +7,7 @@
 struct secrets {
     const struct profile *profile;
     struct buffer given[BROKERS_MAX]; /* by a job, for the broker of that index */
+    bool withheld[BROKERS_MAX];       /* its session had one, and has slept since */
 };
 
 MUST_CHECK int secrets_give(struct secrets *secrets, const char *broker, struct span value,

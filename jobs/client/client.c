@@ -192,7 +192,15 @@ int client_run(struct client *client, int result, struct error *err)
 {
     int r = result < 0 ? result : client_call(client, err);
     client_finish_cell(client);
+    return client_report(client, r, err);
+}
+
+int client_report(struct client *client, int result, struct error *err)
+{
+    int r = result;
     client->notices = client->notices ?: json_new(client->arena, JSON_ARRAY);
+    JSON_FOREACH(notice, json_get(client->accepted, "notices"))
+        json_add_copy(client->notices, NULL, notice);
     JSON_FOREACH(notice, client->own_notices)
         json_add_copy(client->notices, NULL, notice);
     advise_on_skipped(client);

@@ -48,6 +48,7 @@ enum {
     FLAGS_OUT = 8,
     FLAGS_ASK = 16,
     FLAGS_IDLE = 32,
+    FLAGS_SECRET = 1 << 24, /* without the rest of FLAGS_SANDBOX */
     FLAGS_CONSOLE = 1 << 6, /* -t, --tty-size, --control, --cwd */
     FLAGS_CHANGED = 1 << 7,
     FLAGS_TO = 1 << 8,
@@ -73,6 +74,10 @@ MUST_CHECK int client_parse(struct client *client, unsigned flags, bool in_sessi
 MUST_CHECK int client_connect(struct client *client, struct error *err);
 /* The same, by whoever listens at `path`. -ECONNREFUSED if nobody does, or not for us. */
 MUST_CHECK int client_offer(struct client *client, const char *path, struct error *err);
+/* Has a keeper do that to `session` on disk, and gives its first answer. NOT_OFFERED if no pool
+ * will, and we cannot start one. */
+MUST_CHECK int client_ask_store(struct client *client, enum order_kind kind, struct json **ret,
+                                struct error *err);
 /* What a pool offers, and how full it is. Gives up on one that does not answer. */
 MUST_CHECK int client_ask_pool(struct arena *arena, const char *name, struct json **ret,
                                struct error *err);
@@ -105,3 +110,10 @@ MUST_CHECK int client_require_revision(const struct client *client, const char *
 MUST_CHECK int client_call(struct client *client, struct error *err);
 /* Takes every step, unless `result` is a failure already, and reports. Returns as a verb does. */
 int client_run(struct client *client, int result, struct error *err);
+/* Only the last of that. */
+int client_report(struct client *client, int result, struct error *err);
+
+/* sessions.c: actions of the verb `session`. The first is sleep, wake or fork. */
+int session_change(struct client *client, char **args, struct error *err);
+int session_list(struct client *client, char **args, struct error *err);
+int session_expire(struct client *client, char **args, struct error *err);

@@ -12,7 +12,8 @@
 #include "jobs/protocol/offer.h"
 
 enum {
-    STATUS_TIMEOUT_MS = 10000
+    STATUS_TIMEOUT_MS = 10000,
+    WAKES_MAX = 20
 };
 
 static int place_order(struct client *client, struct error *err)
@@ -99,16 +100,72 @@ static int use_pool(struct client *client, struct error *err)
                 answers.size > 0 ? answers.data : "; none is running (see runmoat pool --help)");
 }
 
+int client_ask_store(struct client *client, enum order_kind kind, struct json **ret,
+                     struct error *err)
+{
+    BUFFER(answers);
+    struct client asker = { client->call,
+                            client->arena,
+                            { kind, .session = client->session },
+                            .socket = -1,
+                            .workdir = -1 };
+    const char **name = socket_names(client->arena, POOL_DIRECTORY, "");
+    int r = NOT_OFFERED;
+    for (; r == NOT_OFFERED && *name && !find_own_setting(client->call); name++) {
+        struct json *status;
+        /* A pool of an earlier release has no "sessions", and takes no such order. */
+        if (client_ask_pool(client->arena, *name, &status, err) < 0 ||
+            !json_get(status, "sessions"))
+            continue;
+        r = client_offer(&asker, path_from(client->arena, POOL_DIRECTORY, *name), err);
+        if (r == NOT_OFFERED || r == -ECONNREFUSED) {
+            buffer_printf(&answers, "; %s", err->text);
+            r = NOT_OFFERED;
+        }
+    }
+    if (r == NOT_OFFERED && geteuid() == 0)
+        r = use_own_keeper(&asker, err);
+    else if (r == NOT_OFFERED && answers.size > 0)
+        r = fail(err, -ENOTSUP, "session %s is asleep, and needs a pool of its profile and root%s",
+                 client->session ?: "", answers.data);
+    fd_close(&client->socket);
+    client->socket = asker.socket;
+    *ret = asker.accepted;
+    return r;
+}
+
+/* It may be asleep, or on its way there or back. No order is under way before it is accepted. */
+static int reach_session(struct client *client, struct error *err)
+{
+    enum order_kind kind = client->order.kind;
+    const char *path = session_socket_path(client->arena, session_own_uid(), client->session);
+    int r = 0;
+    for (int attempt = 0; attempt < WAKES_MAX && (r >= 0 || r == -EPIPE); attempt++) {
+        struct json *answer = NULL;
+        r = client_offer(client, path, err);
+        if (r != -ECONNREFUSED && r != -EPIPE)
+            return r;
+        r = client_ask_store(client, order_is_for_store(&client->order) ? kind : ORDER_WAKE,
+                             &answer, err);
+        if (r >= 0 && !json_get_bool(answer, "awake")) {
+            client->accepted = answer;
+            return 0;
+        }
+    }
+    if (r == NO_SESSION)
+        return -ESRCH;
+    if (r == NOT_OFFERED)
+        return fail(err, -ESRCH,
+                    "you have no session %s (if it is asleep, only a pool can wake it, and none of "
+                    "yours answers)",
+                    client->session);
+    return r < 0 ? r : fail(err, -EAGAIN, "session %s does not stay awake", client->session);
+}
+
 int client_connect(struct client *client, struct error *err)
 {
-    if (client->session) {
-        int r = client_offer(
-            client, session_socket_path(client->arena, session_own_uid(), client->session), err);
-        if (r == -ECONNREFUSED || r == -EPIPE)
-            return fail(err, -ESRCH, "you have no session %s (it may have been idle, or expired)",
-                        client->session);
-        return r;
-    }
+    if (client->session)
+        return reach_session(client, err);
     const char *setting = find_own_setting(client->call);
     if (setting && geteuid() != 0)
         return fail(err, -EPERM, "%s needs root: a pool uses its own", setting);

@@ -31,7 +31,7 @@ static int read_words(struct client *client, unsigned flags, bool in_session, ch
         { FLAGS_SANDBOX, { "rootfs", .value = &client->order.rootfs } },
         { FLAGS_SANDBOX, { "image", .value = &client->order.image } },
         { FLAGS_SANDBOX, { "workdir", .value = &client->workdir_path } },
-        { FLAGS_SANDBOX, { "secret", .list = words->secrets } },
+        { FLAGS_SANDBOX | FLAGS_SECRET, { "secret", .list = words->secrets } },
         { FLAGS_SANDBOX, { "label", .value = &client->order.label } },
         { FLAGS_SANDBOX | FLAGS_ALLOW, { "allow", .list = words->allow } },
         { FLAGS_COMMAND, { "env", 'e', .list = words->env } },

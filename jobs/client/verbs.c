@@ -147,30 +147,6 @@ static int network(struct client *client, char **args, struct error *err)
     return r < 0 ? r : print_network(status, client->json, err);
 }
 
-static int list(struct client *client, char **args, struct error *err)
-{
-    int r = client_parse(client, 0, false, &args, err);
-    r = refuse_operands(r, args, err);
-    if (r < 0)
-        return r;
-    struct json *result = json_new(client->arena, JSON_OBJECT);
-    json_add_uint(result, "version", 1);
-    struct json *sessions = json_add_array(result, "sessions");
-    for (const char **id = session_ids(client->arena, session_own_uid()); *id; id++)
-        if (client_offer(client, session_socket_path(client->arena, session_own_uid(), *id), err) ==
-            0)
-            json_add_copy(sessions, NULL, client->accepted);
-    if (client->json)
-        return json_print(result, err);
-
-    printf("%-24s  %-27s  %-6s  %s\n", "ID", "EXPIRES", "CALLS", "PROFILE");
-    JSON_FOREACH(session, sessions)
-        printf("%-24s  %-27s  %-6" PRIu64 "  %s\n", json_get_string(session, "id"),
-               json_get_string(session, "expires"), json_get_uint(session, "calls", 0),
-               json_get_string(session, "profile"));
-    return 0;
-}
-
 int verb_session(const struct invocation *call, char **args, struct error *err)
 {
     static const struct {
@@ -178,11 +154,20 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         enum order_kind kind;
         int (*run)(struct client *client, char **args, struct error *err);
     } actions[] = {
-        { "start", ORDER_SESSION, start },  { "exec", ORDER_CALL, exec },
-        { "put", ORDER_CALL, session_put }, { "get", ORDER_CALL, session_get },
-        { "ls", ORDER_CALL, session_ls },   { "list", ORDER_STATUS, list },
-        { "stop", ORDER_STOP, stop },       { "network", ORDER_NETWORK, network },
-        { "run", ORDER_CALL, run },         { "interrupt", ORDER_CALL, interrupt },
+        { "start", ORDER_SESSION, start },
+        { "exec", ORDER_CALL, exec },
+        { "put", ORDER_CALL, session_put },
+        { "get", ORDER_CALL, session_get },
+        { "ls", ORDER_CALL, session_ls },
+        { "list", ORDER_STATUS, session_list },
+        { "sleep", ORDER_SLEEP, session_change },
+        { "wake", ORDER_WAKE, session_change },
+        { "fork", ORDER_FORK, session_change },
+        { "expire", ORDER_LIST, session_expire },
+        { "stop", ORDER_STOP, stop },
+        { "network", ORDER_NETWORK, network },
+        { "run", ORDER_CALL, run },
+        { "interrupt", ORDER_CALL, interrupt },
         { "context", ORDER_CALL, context },
     };
     for (size_t i = 0; i < LENGTH(actions); i++) {
@@ -191,9 +176,9 @@ int verb_session(const struct invocation *call, char **args, struct error *err)
         CLIENT(client, call, actions[i].kind);
         return actions[i].run(&client, args + 1, err);
     }
-    return fail(
-        err, USAGE_ERROR,
-        "name one of start, run, interrupt, context, exec, put, get, ls, network, list and stop");
+    return fail(err, USAGE_ERROR,
+                "name one of start, run, interrupt, context, exec, put, get, ls, network, sleep, "
+                "wake, fork, list, stop and expire");
 }
 
 static int print_pools(const struct invocation *call, struct error *err)

@@ -26,6 +26,8 @@ int call_receive_inputs(const struct call *call, struct error *err)
     json_add_string(answer, "id", sandbox->id);
     json_add_uint(answer, "revision", ORDER_REVISION);
     json_add_bool(answer, "pooled", sandbox->pooled);
+    JSON_FOREACH(member, call->news)
+        json_add_copy(answer, member->key, member);
     int r = wire_send(call->caller->socket, answer, NULL, err);
     if (r < 0)
         return r;
@@ -43,11 +45,12 @@ int call_open(const struct call *call, struct job_plan *ret, struct error *err)
 {
     struct job_sandbox *sandbox = call->sandbox;
     const struct order *order = &call->caller->order;
-    int r = sandbox->pooled ? 0 : plan_sandbox(sandbox, order, err);
+    bool booted = sandbox->state.ledger;
+    int r = booted ? 0 : plan_sandbox(sandbox, order, err);
     if (r >= 0)
         r = plan_order(sandbox, order, ret, err);
-    if (r >= 0 && !sandbox->pooled)
-        r = job_sandbox_boot(sandbox, order->kind, err);
+    if (r >= 0 && !booted)
+        r = job_sandbox_boot(sandbox, err);
     if (r >= 0)
         r = job_sandbox_take(sandbox, order, ret, err);
     return r < 0 ? r : call_receive_inputs(call, err);

@@ -6,6 +6,7 @@
 struct call {
     struct job_sandbox *sandbox;
     const struct caller *caller;
+    const struct json *news; /* more members for the first answer, or NULL */
 };
 
 /* For the order that makes a job or a session: plans it, boots its sandbox unless that is done,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -10,6 +11,8 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/wipe.h"
+#include "channel/cell.h"
+#include "hooks/ballast.h"
 #include "jobs/keeper/host_root.h"
 #include "jobs/keeper/image.h"
 #include "shim/container/network.h"
@@ -17,12 +20,25 @@
 #include "shim/record.h"
 #include "shim/stage.h"
 
+const char *job_sandbox_new_id(struct arena *arena, enum order_kind kind)
+{
+    return arena_printf(arena, "%s-%08x%08x", kind == ORDER_JOB ? "job" : "session", arc4random(),
+                        arc4random());
+}
+
+void job_sandbox_set_kind(struct job_sandbox *sandbox, enum order_kind kind)
+{
+    sandbox->kind = kind;
+    sandbox->id = job_sandbox_new_id(sandbox->arena, kind);
+}
+
 struct job_sandbox job_sandbox_new(const struct invocation *call)
 {
     struct job_sandbox sandbox = {
         .call = *call,
         .arena = call->arena,
-        .id = arena_printf(call->arena, "job-%08x%08x", arc4random(), arc4random()),
+        .id = job_sandbox_new_id(call->arena, ORDER_JOB),
+        .bundle.rootfs = -1,
         .workdir_handle = -1,
         .mounts = json_new(call->arena, JSON_ARRAY),
         .env = json_new(call->arena, JSON_ARRAY),
@@ -31,6 +47,7 @@ struct job_sandbox job_sandbox_new(const struct invocation *call)
         .pipes = { -1, -1, -1 },
         .root = -1,
         .inputs = -1,
+        .scratch = -1,
     };
     sandbox.call.workspace = true;
     json_add_string(sandbox.env, NULL, "LANG=C.UTF-8");
@@ -102,8 +119,6 @@ int job_sandbox_prepare(struct job_sandbox *sandbox, const struct offer *offer,
     sandbox->profile = *offer->profile;
     sandbox->rootfs = offer->rootfs;
     sandbox->image = offer->image;
-    if (caller && caller->order.kind == ORDER_SESSION)
-        sandbox->id = arena_printf(sandbox->arena, "session%s", strchr(sandbox->id, '-'));
     /* Or what a script had printed would be lost with it at the time limit. */
     if (!sandbox->profile.env.only_listed)
         json_add_string(sandbox->env, NULL, "PYTHONUNBUFFERED=1");
@@ -135,10 +150,11 @@ static int open_staged(const struct job_sandbox *sandbox, const char *path)
                      O_RDONLY | O_DIRECTORY, 0, 0);
 }
 
-int job_sandbox_boot(struct job_sandbox *sandbox, enum order_kind kind, struct error *err)
+int job_sandbox_boot(struct job_sandbox *sandbox, struct error *err)
 {
     CLEANUP(fd_list_close) struct fd_list stdio = { { -1, -1, -1 } };
-    int r = kind == ORDER_JOB ? job_sandbox_make_pipes(sandbox->pipes, &stdio, err) : 0;
+    bool for_job = sandbox->kind == ORDER_JOB;
+    int r = for_job && !sandbox->preloads ? job_sandbox_make_pipes(sandbox->pipes, &stdio, err) : 0;
     const struct creation creation = {
         .id = sandbox->id,
         .profile = &sandbox->profile,
@@ -146,7 +162,7 @@ int job_sandbox_boot(struct job_sandbox *sandbox, enum order_kind kind, struct e
         .streams.stdio = { stdio.fds[0], stdio.fds[1], stdio.fds[2] },
         .bound = true,
         /* Nothing looks at WORKSPACE_IN before it is filled, so gVisor has cached none of it. */
-        .exclusive_files = kind == ORDER_JOB && !sandbox->workdir,
+        .exclusive_files = for_job && !sandbox->workdir,
         .uses_agent = true,
     };
     if (r >= 0)
@@ -156,7 +172,9 @@ int job_sandbox_boot(struct job_sandbox *sandbox, enum order_kind kind, struct e
         return r;
     sandbox->root = open_staged(sandbox, stage_path(sandbox->arena, sandbox->id, "rootfs"));
     sandbox->inputs = open_staged(sandbox, STAGE_SHARED "/" INPUT_NAME);
+    sandbox->scratch = open_staged(sandbox, STAGE_SCRATCH);
     r = SMALLER(sandbox->root, sandbox->inputs);
+    r = SMALLER(r, sandbox->scratch);
     return r < 0 ? fail_code(err, r, "cannot open the workspace") : 0;
 }
 
@@ -178,6 +196,7 @@ int job_sandbox_take(const struct job_sandbox *sandbox, const struct order *orde
     json_add_uint(request, "time", plan->recorded.limits.time);
     json_add_uint(request, "output", plan->recorded.limits.output);
     json_add_strings(request, "secrets", order->secrets);
+    json_add_copy(request, "withheld", sandbox->withheld);
     json_add_bool(request, "ask", order->ask);
     json_add_string(request, "label", order->label);
     int r = control_call(&sandbox->state, request, NULL, err);
@@ -193,7 +212,12 @@ int job_sandbox_start(const struct job_sandbox *sandbox, const struct order *ord
     ARENA(arena);
     struct json *start = json_new(&arena, JSON_OBJECT);
     struct json *event = json_add_copy(start, "event", describe_start(&arena, &plan->recorded));
-    json_add_string(event, "kind", order->kind == ORDER_JOB ? "job" : "session");
+    json_add_string(event, "kind",
+                    sandbox->preloads          ? "preload"
+                    : order->kind == ORDER_JOB ? "job"
+                                               : "session");
+    if (sandbox->woken)
+        json_add_bool(event, "woken", true);
     json_add_uint(event, "caller_uid", sandbox->owner);
     json_add_bool(event, "pooled", sandbox->pooled);
     json_add_string(event, "workdir", sandbox->workdir);
@@ -208,6 +232,48 @@ int job_sandbox_start(const struct job_sandbox *sandbox, const struct order *ord
     return r < 0 ? r : container_start(&sandbox->state, &files, err);
 }
 
+int job_sandbox_tell_interpreter(const struct job_sandbox *sandbox, const char *action,
+                                 const char *argument, struct error *err)
+{
+    ARENA(arena);
+    BUFFER(said);
+    const struct order order = { .command =
+                                     (const char *[]){ CELL_COMMAND, action, argument, NULL } };
+    CLOSED int errors = fd_from_bytes("stderr", "", 0);
+    const struct execution execution = {
+        .process = plan_describe_process(sandbox, &order),
+        .streams.stdio = { -1, -1, errors },
+        .bound = true,
+        .uses_agent = true,
+        .output_limit = 64 * KIB,
+    };
+    struct child child;
+    struct json *end = NULL;
+    int r = container_exec(&sandbox->state, &execution, &child, err);
+    if (r < 0)
+        return r;
+    while (!json_get(end, "reason") && message_receive(&arena, child.link, &end, NULL) >= 0)
+        continue;
+    fd_close(&child.link);
+    int status = process_wait(child.pid, -1);
+    fd_read_back(errors, 64 * KIB, &said);
+    struct span text = span_trim(span_of(buffer_text(&said), said.size));
+    int shown = (int)SMALLER(text.size, KIB);
+    return status == 0 ? 0
+                       : fail(err, -EIO, "the interpreter gave status %d: %.*s", status, shown,
+                              text.data + text.size - shown);
+}
+
+uint64_t job_sandbox_count_scratch(const struct job_sandbox *sandbox)
+{
+    struct statvfs all = { 0 };
+    struct stat ballast = { 0 };
+    fstatvfs(sandbox->scratch, &all);
+    fstatat(sandbox->scratch, BALLAST_NAME, &ballast, AT_SYMLINK_NOFOLLOW);
+    uint64_t used = (all.f_blocks - all.f_bfree) * all.f_frsize;
+    return used - SMALLER(used, (uint64_t)ballast.st_blocks * 512);
+}
+
 void job_sandbox_destroy(struct job_sandbox *sandbox)
 {
     struct error ignored;
@@ -219,5 +285,8 @@ void job_sandbox_destroy(struct job_sandbox *sandbox)
     /* Before our exit closes the caller's descriptors, which can block. */
     fd_close(&sandbox->root);
     fd_close(&sandbox->inputs);
+    fd_close(&sandbox->scratch);
+    fd_close(&sandbox->monitor.link);
     state_close(&sandbox->state);
+    sandbox->state = NO_STATE;
 }

@@ -4,11 +4,18 @@
 #include "jobs/keeper/keeper.h"
 #include "shim/container/container.h"
 
+#define BOOTED_COLD "booted cold, without the pool's preloaded modules: "
+
 struct job_sandbox {
     struct invocation call;
     struct arena *arena;
     const char *id;
+    enum order_kind kind; /* ORDER_JOB or ORDER_SESSION */
     bool pooled;
+    bool rehearses;              /* its agent has time to: see guest/launcher/agent.c */
+    bool preloads, woken;        /* it is a pool's model; it is a session's that has slept */
+    const char *cold_because;    /* why it has not the pool's modules, or NULL */
+    const struct json *withheld; /* the brokers whose secrets a session has forgotten, or NULL */
     uid_t owner;
 
     /* The offer's profile, with the mounts that only a job gets. */
@@ -20,22 +27,25 @@ struct job_sandbox {
     gid_t gid;
 
     struct bundle bundle; /* its one plan */
+    uint64_t planned;     /* when, by the wall clock */
     struct state state;
     struct child monitor;
     int pipes[3]; /* our ends of a job's streams */
     /* These keep its files readable once it is dead. */
-    int root, inputs;
+    int root, inputs, scratch;
 };
 
 struct job_sandbox job_sandbox_new(const struct invocation *call);
+const char *job_sandbox_new_id(struct arena *arena, enum order_kind kind);
+/* It is a job's until this says otherwise. */
+void job_sandbox_set_kind(struct job_sandbox *sandbox, enum order_kind kind);
 
 /* Finds or makes the root. `caller` is NULL for a pool's sandbox. */
 MUST_CHECK int job_sandbox_prepare(struct job_sandbox *sandbox, const struct offer *offer,
                                    const struct caller *caller, struct error *err);
 
 /* Starts gVisor and its agent, with no clock running and nothing on record. */
-MUST_CHECK int job_sandbox_boot(struct job_sandbox *sandbox, enum order_kind kind,
-                                struct error *err);
+MUST_CHECK int job_sandbox_boot(struct job_sandbox *sandbox, struct error *err);
 /* Waits until that is done. */
 MUST_CHECK int job_sandbox_await_boot(const struct job_sandbox *sandbox, struct error *err);
 
@@ -51,6 +61,12 @@ MUST_CHECK int job_sandbox_take(const struct job_sandbox *sandbox, const struct 
 MUST_CHECK int job_sandbox_start(const struct job_sandbox *sandbox, const struct order *order,
                                  const struct job_plan *plan, struct error *err);
 
+/* Runs one of channel/cell.h's actions in a session's sandbox. `argument` may be NULL. */
+MUST_CHECK int job_sandbox_tell_interpreter(const struct job_sandbox *sandbox, const char *action,
+                                            const char *argument, struct error *err);
+/* The bytes that its files take. */
+uint64_t job_sandbox_count_scratch(const struct job_sandbox *sandbox);
+
 /* The most of each stream that a JSON result holds, under an output limit. */
 uint64_t job_sandbox_text_limit(const struct job_sandbox *sandbox, uint64_t output);
 /* Three pipes, for a workload's streams. */
@@ -65,6 +81,9 @@ MUST_CHECK int plan_sandbox(struct job_sandbox *sandbox, const struct order *ord
                             struct error *err);
 MUST_CHECK int plan_order(const struct job_sandbox *sandbox, const struct order *order,
                           struct job_plan *ret, struct error *err);
+/* Gives a planned sandbox the pick that its session had. NULL picks nothing. */
+MUST_CHECK int plan_stored_pick(struct job_sandbox *sandbox, const char *allow,
+                                struct json *notices, struct error *err);
 /* An order's command, as a spec has it. */
 struct json *plan_describe_process(const struct job_sandbox *sandbox, const struct order *order);
 /* The words that run it in its directory and on its terminal, or NULL if it needs none. */

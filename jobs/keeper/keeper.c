@@ -9,6 +9,7 @@
 #include "base/wipe.h"
 #include "jobs/keeper/call.h"
 #include "jobs/keeper/session.h"
+#include "jobs/keeper/warm.h"
 #include "shim/record.h"
 
 enum {
@@ -46,18 +47,25 @@ static int run_job(struct job_sandbox *sandbox, const struct caller *caller, str
     return r < 0 ? r : call_finish(&call, err);
 }
 
+static int boot_plain(struct job_sandbox *sandbox, struct error *err)
+{
+    int r = plan_sandbox(sandbox, NULL, err);
+    if (r >= 0)
+        r = job_sandbox_boot(sandbox, err);
+    return r < 0 ? r : job_sandbox_await_boot(sandbox, err);
+}
+
 /* Says that the sandbox is ready, and waits until it is wanted, retired or dead. */
 static int park(struct job_sandbox *sandbox, const struct offer *offer, struct error *err)
 {
-    sandbox->pooled = true;
+    sandbox->pooled = sandbox->rehearses = true;
     int r = job_sandbox_prepare(sandbox, offer, NULL, err);
     if (r >= 0)
-        r = plan_sandbox(sandbox, NULL, err);
-    if (r >= 0)
-        r = job_sandbox_boot(sandbox, ORDER_JOB, err);
-    if (r >= 0)
-        r = job_sandbox_await_boot(sandbox, err);
-    message_answer(KEEPER_LINK, r, err, NULL);
+        r = offer->preload ? warm_boot(sandbox, offer, err) : boot_plain(sandbox, err);
+    struct json *answer = message_describe_result(sandbox->arena, SMALLER(r, 0), err);
+    if (sandbox->cold_because)
+        json_add_printf(answer, "notice", BOOTED_COLD "%s", sandbox->cold_because);
+    message_send(KEEPER_LINK, answer, NULL);
     if (r < 0)
         return r;
     struct pollfd waits[] = { { KEEPER_LINK, POLLIN }, { sandbox->monitor.link, POLLIN } };
@@ -72,19 +80,28 @@ static int serve(struct job_sandbox *sandbox, const struct offer *offer, struct 
                  int pool, struct error *err)
 {
     enum order_kind kind = caller->order.kind;
+    if (order_is_for_store(&caller->order) && !sandbox->pooled) {
+        sandbox->kind = ORDER_SESSION;
+        return wake_serve(sandbox, offer, caller, pool, err);
+    }
     if (kind != ORDER_JOB && kind != ORDER_SESSION)
         return fail(err, -EPROTO, "that request is for a session");
     /* A pool's queue has looked at the order too, but it is not trusted. */
     int r = order_check_offered(&caller->order, offer_describe(sandbox->arena, offer), err);
     if (r < 0)
         return r;
-    if (sandbox->pooled && !order_fits_parked(&caller->order))
+    if (sandbox->pooled && (kind != sandbox->kind || !order_fits_parked(&caller->order)))
         return fail(err, -EPROTO, "that request needs a sandbox that is booted for it");
     if (caller->order.ask && !offer->profile->job.ask)
         return fail(err, -EPERM,
                     "the profile %s does not permit --ask (an operator can set job.ask)",
                     offer->profile->name);
-    r = sandbox->pooled ? 0 : job_sandbox_prepare(sandbox, offer, caller, err);
+    if (!sandbox->pooled) {
+        job_sandbox_set_kind(sandbox, kind);
+        r = job_sandbox_prepare(sandbox, offer, caller, err);
+        if (r >= 0 && offer->preload && order_fits_parked(&caller->order))
+            r = warm_boot(sandbox, offer, err);
+    }
     if (r < 0)
         return r;
     return kind == ORDER_JOB ? run_job(sandbox, caller, err)
@@ -96,7 +113,7 @@ static void await_order(struct job_sandbox *sandbox, const struct offer *offer, 
     struct arena *arena = offer->call->arena;
     struct fd_list fds = { 0 };
     struct json *message;
-    struct caller caller;
+    struct caller caller = { 0 };
     struct error err;
     if (from_pool && (message_receive(arena, KEEPER_LINK, &message, &fds) < 0 || fds.count == 0))
         return;
@@ -110,7 +127,9 @@ static void await_order(struct job_sandbox *sandbox, const struct offer *offer, 
         caller.workdir = fds.count > 0 ? fds.fds[0] : -1;
         r = serve(sandbox, offer, &caller, from_pool ? KEEPER_LINK : -1, &err);
     }
-    if (r < 0 && !(sandbox->state.ledger && sandbox->state.ledger->started))
+    /* A client asks each pool in turn for a session on disk. */
+    bool missed = !sandbox->pooled && caller.order.session && (r == NO_SESSION || r == NOT_OFFERED);
+    if (r < 0 && !missed && !(sandbox->state.ledger && sandbox->state.ledger->started))
         record_refused_caller(offer->call->audit_log, sandbox->id, offer->profile->name,
                               sandbox->owner, &err);
     if (r < 0)
@@ -121,7 +140,14 @@ void keeper_run(const struct offer *offer, enum keeper_mode mode)
 {
     struct job_sandbox sandbox = job_sandbox_new(offer->call);
     struct error err;
-    if (mode != KEEPER_PARKED || park(&sandbox, offer, &err) == 0)
+    if (mode == KEEPER_EXPIRE) {
+        wake_expire_all(&sandbox);
+        message_answer(KEEPER_LINK, 0, NULL, NULL);
+        return;
+    }
+    if (mode == KEEPER_PARKED_SESSION)
+        job_sandbox_set_kind(&sandbox, ORDER_SESSION);
+    if (mode == KEEPER_PRIVATE || mode == KEEPER_COLD || park(&sandbox, offer, &err) == 0)
         await_order(&sandbox, offer, mode != KEEPER_PRIVATE);
     job_sandbox_destroy(&sandbox);
 }

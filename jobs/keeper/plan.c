@@ -1,6 +1,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "jobs/keeper/job_sandbox.h"
@@ -87,9 +88,9 @@ int plan_sandbox(struct job_sandbox *sandbox, const struct order *order, struct 
             json_add_string(sandbox->env, NULL, *variable);
     else if (home)
         json_add_printf(sandbox->env, NULL, "HOME=%s", home);
-    const struct order agent = { .command =
-                                     (const char *[]){ GUEST_LAUNCHER, "--agent",
-                                                       sandbox->pooled ? "warm" : "cold", NULL } };
+    const struct order agent = { .command = (const char *[]){ GUEST_LAUNCHER, "--agent",
+                                                              sandbox->rehearses ? "warm" : "cold",
+                                                              NULL } };
 
     struct json *spec = json_new(sandbox->arena, JSON_OBJECT);
     json_add_string(spec, "ociVersion", "1.0.2");
@@ -102,6 +103,7 @@ int plan_sandbox(struct job_sandbox *sandbox, const struct order *order, struct 
         json_add_string(json_add_object(namespaces, NULL), "type", *type);
 
     struct bundle *bundle = &sandbox->bundle;
+    sandbox->planned = clock_wall_usec();
     int r =
         bundle_from_spec(&sandbox->call, &sandbox->profile, sandbox->id, "/", spec, bundle, err);
     /* With no engine, the gateway dials from the host. */
@@ -133,7 +135,7 @@ static struct change *note_home(const struct job_sandbox *sandbox, const struct 
 static struct change *note_idle(const struct job_sandbox *sandbox, const struct order *order,
                                 struct change *changes)
 {
-    if (order->idle <= sandbox->profile.job.idle)
+    if (order->idle <= sandbox->profile.job.idle || sandbox->profile.job.sleep)
         return changes;
     const char *message = arena_printf(sandbox->arena, "lowered idle from %s to %s",
                                        format_duration(order->idle).text,
@@ -143,6 +145,59 @@ static struct change *note_idle(const struct job_sandbox *sandbox, const struct 
         (struct change){ "limits", "idle", message, "an operator can raise job.idle" });
 }
 
+/* With job.expiry, a session's --time is for its whole life, and may be more than limits.time. */
+static uint64_t limit_time(const struct job_sandbox *sandbox, const struct order *order,
+                           struct change **changes)
+{
+    const struct profile *profile = &sandbox->profile;
+    if (order->kind != ORDER_SESSION || profile->job.expiry == 0)
+        return order->time;
+    if (order->time > profile->job.expiry)
+        *changes =
+            add_change(sandbox->arena, *changes,
+                       (struct change){ "limits", "time",
+                                        arena_printf(sandbox->arena, "lowered time from %s to %s",
+                                                     format_duration(order->time).text,
+                                                     format_duration(profile->job.expiry).text),
+                                        "an operator can raise job.expiry" });
+    uint64_t life = SMALLER(order->time ?: UINT64_MAX, profile->job.expiry);
+    return SMALLER(life, profile->limits.time);
+}
+
+/* A sandbox that booted before its session's order came gives the variables to each call. */
+static int adopt_variables(const struct job_sandbox *sandbox, struct order order,
+                           struct plan *recorded, struct error *err)
+{
+    struct process_plan process;
+    order.command = (const char *[]){ "true", NULL };
+    int r = rewrite_exec(sandbox->arena, plan_describe_process(sandbox, &order), &sandbox->profile,
+                         recorded->exec_context, &process, err);
+    if (r < 0)
+        return r;
+    const char **passed = json_as_strings(sandbox->arena, json_get(process.process, "env"));
+    for (const char *const *variable = order.env; *variable; variable++)
+        json_add_string(sandbox->env, NULL, text_in(*variable, passed) ? *variable : NULL);
+    recorded->changes = changes_join(sandbox->arena, recorded->changes, process.changes);
+    return 0;
+}
+
+int plan_stored_pick(struct job_sandbox *sandbox, const char *allow, struct json *notices,
+                     struct error *err)
+{
+    /* If the profile has narrowed meanwhile, that is no fault of the caller's. */
+    struct profile lenient = sandbox->profile;
+    struct pick_plan pick;
+    lenient.refuse = false;
+    int r = rewrite_pick(sandbox->arena, &lenient, allow ?: "none", &pick, err);
+    if (r < 0)
+        return r;
+    sandbox->bundle.plan.allow = pick.allow;
+    for (const struct change *change = pick.changes; change; change = change->next)
+        json_add_string(notices, NULL,
+                        change->asked ? change_describe(sandbox->arena, change) : NULL);
+    return 0;
+}
+
 int plan_order(const struct job_sandbox *sandbox, const struct order *order, struct job_plan *ret,
                struct error *err)
 {
@@ -150,13 +205,22 @@ int plan_order(const struct job_sandbox *sandbox, const struct order *order, str
     struct job_plan plan = { sandbox->bundle.plan };
     struct plan *recorded = &plan.recorded;
     struct update_plan narrowed;
-    int r = rewrite_order(arena, &sandbox->profile, order->time, order->output, &narrowed, err);
+    uint64_t time = limit_time(sandbox, order, &recorded->changes);
+    int r = rewrite_order(arena, &sandbox->profile, time, order->output, &narrowed, err);
+    if (r >= 0 && order->kind == ORDER_SESSION && sandbox->state.ledger && order->env &&
+        order->env[0])
+        r = adopt_variables(sandbox, *order, recorded, err);
     if (r < 0)
         return r;
     recorded->limits.time = narrowed.limits.time;
     recorded->limits.output = narrowed.limits.output;
     recorded->changes = changes_join(arena, recorded->changes, narrowed.changes);
     recorded->changes = note_idle(sandbox, order, note_home(sandbox, order, recorded->changes));
+    if (sandbox->cold_because)
+        recorded->changes = add_change(
+            arena, recorded->changes,
+            (struct change){ "preload", "preload",
+                             arena_printf(arena, BOOTED_COLD "%s", sandbox->cold_because) });
 
     if (order->allow) {
         struct pick_plan pick;

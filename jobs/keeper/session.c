@@ -1,297 +1,318 @@
-/* A session listens on a socket that only its owner can open, and forks for each call.
- *
- * That socket is also its place among its owner's job.sessions. It stays until the sandbox has
- * ended and no call holds its files any more, since a caller can stall a call for ever. */
+/* The life of a session while it is awake. */
 #include "jobs/keeper/session.h"
 
-#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/pidfd.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/file.h"
+#include "base/process.h"
+#include "base/text.h"
 #include "jobs/keeper/call.h"
 #include "jobs/protocol/connection.h"
 #include "jobs/protocol/sockets.h"
 #include "shim/record.h"
 
-enum {
-    SPARE_HANDLERS = 8, /* beyond limits.execs, so that `stop` and `get` still get through */
-    ORDER_TIMEOUT_MS = 10000,
-    STOP_TIMEOUT_MS = 30000,
-    CALLS_END_MS = 1000,
-    HOST_SESSIONS_MAX = 256 /* a user may have many uids */
+/* How long a sleep or a fork waits for other calls to end. */
+#define QUIET_WAIT_USEC (2 * USEC_PER_SEC)
+#define SLEEP_RETRY_USEC (60 * USEC_PER_SEC)
+#define SLEPT "slept"
+
+/* A caller that waits for a sleep or a fork. */
+struct request {
+    int socket; /* or -1 */
+    enum order_kind kind;
+    uint64_t deadline;
 };
 
-/* Shared with the handlers. */
-struct call_counts {
-    _Atomic uint64_t calls, last_call;
-    _Atomic bool stopped;
-};
-
-struct session {
-    struct job_sandbox *sandbox;
-    uid_t owner;
-    const char *path;
-    int listener, children;
-    int holders[2]; /* a pipe, whose write end is open wherever the sandbox's files are */
-    uint64_t idle, expires;
-    uint64_t handlers;
-    struct call_counts *tally;
-};
-
-static uint64_t count_sockets(struct arena *arena, const char *prefix)
+/* Calls that were cut short still report from the state and the cgroup. */
+static void await_calls(struct session *session, bool ended)
 {
-    uint64_t count = 0;
-    for (const char **name = socket_names(arena, SESSION_DIRECTORY, prefix); *name; name++)
-        count++;
-    return count;
+    struct pollfd waits[] = { { session->holders[0], POLLIN },
+                              { ended ? session->listener : -1, POLLIN } };
+    session_let_go_of_files(session);
+    while (TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1)) > 0 && !waits[0].revents)
+        session_turn_away(session->listener);
 }
 
-/* A keeper that was killed leaves its socket. */
-static void remove_dead_sockets(struct arena *arena, const char *prefix)
+void session_close(struct session *session)
 {
-    for (const char **name = socket_names(arena, SESSION_DIRECTORY, prefix); *name; name++) {
-        const char *path = arena_printf(arena, SESSION_DIRECTORY "/%s%s", prefix, *name);
-        CLOSED int probe = socket_connect(AT_FDCWD, path, SOCK_SEQPACKET | SOCK_NONBLOCK);
-        if (probe == -ECONNREFUSED)
-            unlink(path);
-    }
-}
-
-static int check_room(const struct job_sandbox *sandbox, uid_t owner, struct error *err)
-{
-    struct arena *arena = sandbox->arena;
-    const char *own = session_prefix(arena, owner);
-    /* A probe makes a live session fork, so other users' are probed only at need. */
-    remove_dead_sockets(arena, count_sockets(arena, "") < HOST_SESSIONS_MAX ? own : "");
-    if (count_sockets(arena, own) >= sandbox->profile.job.sessions)
-        return fail(err, -EAGAIN,
-                    "you have %" PRIu64 " sessions already (stop one; an operator can raise "
-                    "job.sessions)",
-                    sandbox->profile.job.sessions);
-    if (count_sockets(arena, "") >= HOST_SESSIONS_MAX)
-        return fail(err, -EAGAIN, "this host has %d sessions already", HOST_SESSIONS_MAX);
-    return 0;
-}
-
-static int open_socket(struct session *session, struct error *err)
-{
-    /* In a file that callers cannot open, or one could hold the lock for ever. */
-    int r = session_directory_make();
-    CLOSED int lock =
-        r < 0 ? r : file_open(AT_FDCWD, SESSION_DIRECTORY "/lock", O_RDWR | O_CREAT, 0600, 0);
-    if (lock < 0 || flock(lock, LOCK_EX) < 0)
-        return fail_errno(err, "cannot open " SESSION_DIRECTORY);
-    r = check_room(session->sandbox, session->owner, err);
-    if (r < 0)
-        return r;
-    session->listener = socket_listen(AT_FDCWD, session->path, SOCK_SEQPACKET | SOCK_NONBLOCK);
-    if (session->listener < 0 || chmod(session->path, 0600) < 0 ||
-        chown(session->path, session->owner, 0) < 0)
-        return fail_errno(err, "cannot listen at %s", session->path);
-    return 0;
-}
-
-static int send_status(const struct session *session, int socket, struct error *err)
-{
-    const struct job_sandbox *sandbox = session->sandbox;
-    struct json *status = json_new(sandbox->arena, JSON_OBJECT);
-    json_add_string(status, "id", sandbox->id);
-    json_add_string(status, "profile", sandbox->profile.name);
-    if (sandbox->state.ledger->label[0])
-        json_add_string(status, "label", sandbox->state.ledger->label);
-    json_add_string(status, "created", sandbox->state.created);
-    json_add_string(status, "expires", format_timestamp(session->expires).text);
-    json_add_millionths(status, "idle_limit_seconds", session->idle);
-    json_add_uint(status, "calls", session->tally->calls);
-    return wire_send(socket, status, NULL, err);
-}
-
-static void let_go_of_files(struct session *session)
-{
-    fd_close(&session->sandbox->root);
-    fd_close(&session->sandbox->inputs);
-    fd_close(&session->holders[1]);
-}
-
-static int stop(struct session *session, int socket, struct error *err)
-{
-    const struct state *state = &session->sandbox->state;
-    session->tally->stopped = true;
-    let_go_of_files(session);
-    int r = container_signal(state, SIGKILL, 0, false, err);
-    if (r < 0 && r != -ESRCH)
-        return r;
-    if (container_await(state, STOP_TIMEOUT_MS) < 0)
-        return fail(err, -ETIMEDOUT, "session %s has not ended yet", state->id);
-    /* As the keeper is about to, but before the caller can ask for another. */
-    if (fd_wait(session->holders[0], POLLIN, CALLS_END_MS) > 0)
+    if (session->listener >= 0) {
         unlink(session->path);
-    return wire_send_mark(socket, "done", err);
-}
-
-static int take_call(const struct session *session, const struct caller *caller, struct error *err)
-{
-    const struct call call = { session->sandbox, caller };
-    session->tally->calls++;
-    int r = call_receive_inputs(&call, err);
-    if (r >= 0 && caller->order.command[0])
-        r = call_run_exec(&call, err);
-    if (r >= 0)
-        r = call_finish(&call, err);
-    session->tally->last_call = clock_boot_usec();
-    return r;
-}
-
-static int handle(struct session *session, int socket, struct error *err)
-{
-    struct arena *arena = session->sandbox->arena;
-    struct json *message;
-    struct caller caller;
-    if (fd_wait(socket, POLLIN, ORDER_TIMEOUT_MS) <= 0)
-        return fail(err, -ETIMEDOUT, "no request came");
-    int r = wire_receive(arena, socket, &message, NULL, err);
-    if (r >= 0)
-        r = caller_open(arena, socket, message, &caller, err);
-    if (r < 0)
-        return r;
-    if (caller.uid != session->owner)
-        return fail(err, -EPERM, "the session is another user's");
-    if (caller.order.kind == ORDER_NETWORK)
-        return call_network(session->sandbox, &caller, err);
-    if (caller.order.kind == ORDER_CALL)
-        return take_call(session, &caller, err);
-    return caller.order.kind == ORDER_STOP ? stop(session, socket, err)
-                                           : send_status(session, socket, err);
-}
-
-static _Noreturn void become_handler(struct session *session, int socket)
-{
-    struct error err;
-    /* The sandbox must not outlive its keeper because a call holds these. */
-    fd_close(&session->sandbox->monitor.link);
+        /* Closing it would drop the waiting connections, which can block. */
+        shutdown(session->listener, SHUT_RDWR);
+        session_turn_away(session->listener);
+    }
     fd_close(&session->listener);
-    int r = handle(session, socket, &err);
-    if (r < 0)
-        message_answer(socket, r, &err, NULL);
-    connection_close(&socket); /* the keeper's copy may be the last */
+    stored_unlock(&session->stored);
+}
+
+/* `why` is SLEPT, or why it has ended. */
+static void finish(struct session *session, const char *why)
+{
+    bool ended = !text_is(why, SLEPT);
+    if (ended) {
+        struct json *fields = json_new(session->sandbox->arena, JSON_OBJECT);
+        json_add_string(fields, "reason", why);
+        json_add_uint(fields, "calls", session->tally->calls);
+        ended_note(session->stored.owner, session->stored.id, why);
+        stored_remove(&session->stored);
+        sleep_record_event(session->sandbox, &session->stored, session->terms, "session_end",
+                           fields);
+    }
+    await_calls(session, ended);
+    /* The next keeper will use the same id. */
+    if (!ended)
+        job_sandbox_destroy(session->sandbox);
+    session_close(session);
+}
+
+/* If that fails, the files of its last sleep are better than none. */
+static const char *rescue(struct session *session, const char *cause, const char *loss)
+{
+    struct error ignored; /* it is in the audit log */
+    return sleep_rescue(session, cause, loss, &ignored) >= 0 || session->stored.record ? SLEPT
+                                                                                       : cause;
+}
+
+static _Noreturn void stand_by(struct session *session, int keeper)
+{
+    struct error ignored;
+    fd_close(&session->holders[1]);
+    fd_close(&session->requests[0]);
+    fd_wait(keeper, POLLIN, -1);
+    /* Calls wait at the socket meanwhile, and the monitor takes our link for the keeper's. */
+    if (!session->tally->stopped && stored_create(&session->stored, &ignored) >= 0 &&
+        stored_read(&session->stored, &ignored) >= 0 && stored_is_asleep(&session->stored))
+        session->tally->saved = true;
+    finish(session, session->tally->stopped ? "stopped"
+                    : session->tally->saved ? SLEPT
+                                            : rescue(session, "killed", "its keeper was killed"));
+    job_sandbox_destroy(session->sandbox);
     _exit(0);
 }
 
-static void accept_call(struct session *session)
+/* From now on its files outlast the death of any one process. */
+static void start_standby(struct session *session)
 {
-    struct error err;
-    CLOSED int socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (socket < 0)
+    sigset_t terminate;
+    if (session->standby > 0 || session->sandbox->profile.job.sleep_quota == 0)
         return;
-    pid_t pid =
-        session->handlers < session->sandbox->profile.limits.execs + SPARE_HANDLERS ? fork() : -1;
+    sigemptyset(&terminate);
+    sigaddset(&terminate, SIGTERM);
+    sigprocmask(SIG_BLOCK, &terminate, NULL);
+    CLOSED int keeper = pidfd_open(getpid(), 0);
+    pid_t pid = keeper < 0 ? -1 : fork();
     if (pid == 0)
-        become_handler(session, socket);
-    if (pid < 0) {
-        message_answer(socket, fail(&err, -EAGAIN, "the session has too many calls running"), &err,
-                       NULL);
-        pid = connection_close(&socket);
-    }
-    session->handlers += pid > 0;
+        stand_by(session, keeper);
+    session->standby = LARGER(pid, 0);
 }
 
-static void reap(struct session *session)
+/* Returns whether SIGTERM has come. */
+static bool take_signals(struct session *session)
 {
     struct signalfd_siginfo info;
-    while (read(session->children, &info, sizeof(info)) > 0)
-        continue;
-    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
-        session->handlers -= pid != session->sandbox->monitor.pid;
-}
-
-/* Returns why it ended. */
-static const char *serve(struct session *session)
-{
-    for (;;) {
-        uint64_t now = clock_boot_usec(), deadline = session->tally->last_call + session->idle;
-        if (session->handlers == 0 && now >= deadline)
-            return "idle";
-        struct pollfd waits[] = { { session->sandbox->monitor.link, POLLIN },
-                                  { session->children, POLLIN },
-                                  { session->listener, POLLIN } };
-        poll(waits, LENGTH(waits),
-             session->handlers > 0 ? -1 : (int)((deadline - now) / USEC_PER_MS) + 1);
-        enum reason reason = session->sandbox->state.ledger->reason;
-        if (waits[0].revents && session->tally->stopped)
-            return "stopped";
-        if (waits[0].revents)
-            return reason == REASON_TIMEOUT ? "expired" : reason_name(reason);
-        reap(session);
-        if (waits[2].revents)
-            accept_call(session);
+    bool terminated = false;
+    while (read(session->signals, &info, sizeof(info)) > 0)
+        terminated |= info.ssi_signo == SIGTERM;
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
+        if (pid == session->standby) {
+            session->standby = 0;
+            start_standby(session);
+        } else if (pid != session->sandbox->monitor.pid) {
+            session->handlers--;
+        }
     }
+    return terminated;
 }
 
-/* A client takes this error to mean that there is no such session. */
-static void turn_away(const struct session *session)
+/* NULL if the monitor had only news, and else why the session ends, or SLEPT. */
+static const char *hear_monitor(struct session *session)
+{
+    const struct job_sandbox *sandbox = session->sandbox;
+    struct json *end = NULL;
+    ARENA(arena);
+    if (message_receive(&arena, sandbox->monitor.link, &end, NULL) >= 0 && !json_get(end, "reason"))
+        return NULL;
+    enum reason reason = sandbox->state.ledger->reason;
+    const char *detail = json_get_string(end, "detail");
+    bool lasts = session->standby > 0;
+    if (session->tally->stopped)
+        return "stopped";
+    if (reason == REASON_TIMEOUT)
+        return "expired";
+    if (reason == REASON_OOM && (lasts || sandbox->profile.kill_largest_process))
+        return rescue(session, "oom", "it ran out of memory");
+    /* These are the will of the profile or of the operator. */
+    if (!lasts || reason == REASON_DENIED || reason == REASON_OUTPUT_LIMIT ||
+        (reason == REASON_KILLED && !detail))
+        return reason_name(reason);
+    if (reason == REASON_PROCESS_LIMIT)
+        return rescue(session, "process_limit", "it had too many processes and threads");
+    return rescue(session, "error", detail ?: "its sandbox was killed");
+}
+
+static void take_request(const struct session *session, struct request *ret)
+{
+    struct fd_list fds = { 0 };
+    uint8_t kind;
+    if (message_receive_bytes(session->requests[0], &kind, 1, &fds) == 1 && fds.count == 1)
+        *ret = (struct request){ fds.fds[0], kind, clock_boot_usec() + QUIET_WAIT_USEC };
+}
+
+static void answer(struct session *session, int *socket, const char *id, int result,
+                   const struct error *err)
+{
+    ARENA(arena);
+    struct json *message = message_describe_result(&arena, result, err);
+    if (result >= 0)
+        json_add_string(message, "id", id);
+    if (result >= 0 && session->tally->has_secrets)
+        json_add_string(json_add_array(message, "notices"), NULL,
+                        "its own secrets are not stored (give them again with session wake "
+                        "--secret)");
+    connection_tell(*socket, message);
+    session->handlers += connection_close(socket) > 0;
+}
+
+/* Returns true if it has gone to sleep. That caller is answered once nothing of it runs. */
+static bool grant(struct session *session, struct request *request)
+{
+    ARENA(arena);
+    struct error err;
+    const char *copy = job_sandbox_new_id(&arena, ORDER_SESSION);
+    int r;
+    start_standby(session);
+    if (session->handlers > 0)
+        r = fail(&err, -EBUSY, "session %s has calls running", session->sandbox->id);
+    else if (request->kind == ORDER_FORK)
+        r = sleep_fork(session, copy, &err);
+    else if ((r = sleep_now(session, "asked", false, &err)) >= 0)
+        return true;
+    if (r >= 0)
+        session->tally->last_call = clock_boot_usec();
+    answer(session, &request->socket, copy, r, &err);
+    return false;
+}
+
+static uint64_t find_bedtime(const struct session *session)
+{
+    const struct job_policy *policy = &session->sandbox->profile.job;
+    if (policy->sleep == 0 || policy->sleep_quota == 0)
+        return UINT64_MAX;
+    /* Sleep costs it its own secrets, so it puts that off. */
+    return session->tally->last_call +
+           (session->tally->has_secrets ? LARGER(policy->sleep, policy->idle) : policy->sleep);
+}
+
+/* Rather than use up its time awake, one that has been idle for long gives up its memory. */
+static bool doze(struct session *session, bool failed_before)
 {
     struct error err;
-    for (int socket;
-         (socket = accept4(session->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;) {
-        message_answer(socket, fail(&err, -ECONNREFUSED, "the session has ended"), &err, NULL);
-        connection_close(&socket);
+    bool long_idle =
+        clock_boot_usec() > session->tally->last_call + session->sandbox->profile.job.idle;
+    if (sleep_now(session, "idle", failed_before && long_idle, &err) >= 0)
+        return true;
+    if (session->tally->told >= session->notices->count)
+        json_add_string(session->notices, NULL, err.text);
+    return false;
+}
+
+/* Returns why it has ended, or SLEPT. */
+static const char *serve(struct session *session, struct request *request)
+{
+    for (uint64_t retry = 0;;) {
+        uint64_t now = clock_boot_usec(), bedtime = LARGER(find_bedtime(session), retry);
+        uint64_t idle = session->tally->last_call + json_get_uint(session->terms, "idle", 0);
+        bool quiet = session->handlers == 0, asked = request->socket >= 0;
+        uint64_t due = asked ? request->deadline : quiet ? SMALLER(idle, bedtime) : UINT64_MAX;
+        if (asked && quiet)
+            due = now;
+        struct pollfd waits[] = { { session->sandbox->monitor.link, POLLIN },
+                                  { session->signals, POLLIN },
+                                  { asked ? -1 : session->requests[0], POLLIN },
+                                  { asked ? -1 : session->listener, POLLIN } };
+        uint64_t wait_ms = due <= now ? 0 : (due - now) / USEC_PER_MS + 1;
+        poll(waits, LENGTH(waits), (int)SMALLER(wait_ms, INT32_MAX));
+
+        struct error err;
+        const char *why = waits[0].revents ? hear_monitor(session) : NULL;
+        if (why)
+            return why;
+        if (take_signals(session)) /* as when the host shuts down */
+            return session->handlers == 0 && sleep_now(session, "terminated", false, &err) >= 0
+                       ? SLEPT
+                       : rescue(session, "terminated", "its keeper was sent SIGTERM");
+        if (waits[2].revents) {
+            take_request(session, request);
+        } else if (due > now) {
+            if (waits[3].revents)
+                session_accept(session);
+        } else if (asked ? grant(session, request) : now < idle && doze(session, retry > 0)) {
+            return SLEPT;
+        } else if (!asked && now >= idle) {
+            return "idle";
+        } else if (!asked) {
+            retry = clock_boot_usec() + SLEEP_RETRY_USEC;
+        }
     }
 }
 
-/* Calls that were cut short still report from the state and the cgroup. */
-static void await_calls(struct session *session)
+void session_serve(struct session *session)
 {
-    struct pollfd waits[] = { { session->holders[0], POLLIN },
-                              { session->listener, POLLIN },
-                              { session->children, POLLIN } };
-    let_go_of_files(session);
-    while (TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1)) > 0 && !waits[0].revents) {
-        turn_away(session);
-        reap(session);
-    }
+    struct request request = { -1 };
+    struct error err;
+    session->tally->last_call = clock_boot_usec();
+    if (session->sandbox->profile.job.sleep || session->stored.record)
+        start_standby(session);
+    const char *why = serve(session, &request);
+    if (session->standby > 0 && kill(session->standby, SIGKILL) == 0)
+        process_wait(session->standby, -1);
+    finish(session, why);
+    /* Any other is sent to look on disk, as session_turn_away does. */
+    int r = text_is(why, SLEPT) && request.kind == ORDER_SLEEP &&
+                    json_get(json_get(session->stored.record, "manifest"), "memory")
+                ? 0
+                : fail(&err, -ECONNREFUSED, "the session has ended");
+    do {
+        if (request.socket >= 0)
+            answer(session, &request.socket, session->sandbox->id, r, &err);
+        r = fail(&err, -ECONNREFUSED, "the session has ended");
+        take_request(session, &request);
+    } while (request.socket >= 0);
 }
 
-/* Closing the listener would drop the waiting connections, which can block. */
-static void close_socket(struct session *session)
-{
-    unlink(session->path);
-    shutdown(session->listener, SHUT_RDWR);
-    turn_away(session);
-    fd_close(&session->listener);
-}
-
-static void record_session_end(const struct session *session, const char *why)
-{
-    struct json *fields = json_new(session->sandbox->arena, JSON_OBJECT);
-    json_add_string(fields, "reason", why);
-    json_add_uint(fields, "caller_uid", session->owner);
-    json_add_uint(fields, "calls", session->tally->calls);
-    record_event(&session->sandbox->state, "session_end", fields);
-}
-
-static int watch_children(struct session *session, struct error *err)
+int session_open(struct session *session, struct job_sandbox *sandbox, const struct stored *stored,
+                 struct error *err)
 {
     sigset_t set;
+    *session = (struct session){
+        .sandbox = sandbox,
+        .stored = *stored,
+        .notices = json_new(sandbox->arena, JSON_ARRAY),
+        .tally = mmap(NULL, sizeof(*session->tally), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+        .path = session_socket_path(sandbox->arena, sandbox->owner, sandbox->id),
+        .listener = -1,
+    };
     sigemptyset(&set);
     sigaddset(&set, SIGCHLD);
     sigprocmask(SIG_BLOCK, &set, NULL);
-    session->children = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    session->tally = mmap(NULL, sizeof(*session->tally), PROT_READ | PROT_WRITE,
-                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (session->children < 0 || session->tally == MAP_FAILED ||
-        pipe2(session->holders, O_CLOEXEC) < 0)
+    sigaddset(&set, SIGTERM); /* fatal until start_standby blocks it */
+    session->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (session->signals < 0 || session->tally == MAP_FAILED ||
+        pipe2(session->holders, O_CLOEXEC) < 0 ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, session->requests) <
+            0)
         return fail_errno(err, "cannot set up the session");
-    return 0;
+    session->listener = session_listen(sandbox, session->path, err);
+    return SMALLER(session->listener, 0);
 }
 
 static int begin(struct session *session, const struct caller *caller, struct error *err)
@@ -299,15 +320,13 @@ static int begin(struct session *session, const struct caller *caller, struct er
     struct job_sandbox *sandbox = session->sandbox;
     const struct call call = { sandbox, caller };
     struct job_plan plan;
+    session_note_secrets(session, &caller->order);
     int r = call_open(&call, &plan, err);
-    if (r >= 0)
-        r = watch_children(session, err);
     if (r >= 0)
         r = job_sandbox_start(sandbox, &caller->order, &plan, err);
     if (r < 0)
         return r;
-    session->expires = clock_wall_usec() + plan.recorded.limits.time;
-    session->tally->last_call = clock_boot_usec();
+    session->terms = sleep_describe_terms(sandbox, &caller->order);
 
     struct json *done = json_new(sandbox->arena, JSON_OBJECT);
     json_add_bool(done, "done", true);
@@ -318,21 +337,15 @@ static int begin(struct session *session, const struct caller *caller, struct er
 int session_run(struct job_sandbox *sandbox, const struct caller *caller, int pool,
                 struct error *err)
 {
-    struct session session = {
-        .sandbox = sandbox,
-        .owner = caller->uid,
-        .path = session_socket_path(sandbox->arena, caller->uid, sandbox->id),
-        .listener = -1,
-        .idle = SMALLER(caller->order.idle ?: UINT64_MAX, sandbox->profile.job.idle),
-    };
-    int r = open_socket(&session, err);
+    struct session session;
+    const struct stored stored = stored_at(sandbox->arena, caller->uid, sandbox->id);
+    int r = session_open(&session, sandbox, &stored, err);
     if (r >= 0)
         r = begin(&session, caller, err);
     if (r >= 0) {
         fd_close(&pool);
-        record_session_end(&session, serve(&session));
-        await_calls(&session);
+        session_serve(&session);
     }
-    close_socket(&session);
+    session_close(&session);
     return r;
 }

@@ -21,6 +21,7 @@ struct slot {
     int connection; /* of a busy one's user */
     uid_t user;
     sd_event_source *source, *expiry;
+    enum keeper_mode mode;
 };
 
 static void refill_after(struct keepers *keepers, uint64_t delay)
@@ -66,7 +67,13 @@ static int on_link(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
     struct slot *slot = context;
     struct keepers *keepers = slot->keepers;
     struct error err;
-    int r = message_await(fd, "a sandbox's keeper", 0, NULL, &err);
+    ARENA(arena);
+    struct json *answer = NULL;
+    int r = message_receive(&arena, fd, &answer, NULL) < 0
+                ? fail(&err, -EPIPE, "a sandbox's keeper has ended")
+                : message_result(answer, &err);
+    if (json_get_string(answer, "notice"))
+        keepers->notice(keepers->context, json_get_string(answer, "notice"));
     if (slot->state != SLOT_BOOTING) {
         if (slot->state == SLOT_BUSY && r < 0 && r != -EPIPE) /* it could not use the offer */
             connection_refuse(slot->connection, r, &err);
@@ -100,7 +107,7 @@ static struct slot *add(struct keepers *keepers, enum keeper_mode mode, struct e
     if (link < 0)
         return NULL;
     struct slot *slot = must_calloc(1, sizeof(*slot));
-    *slot = (struct slot){ keepers, keepers->slots, SLOT_BOOTING, link, -1 };
+    *slot = (struct slot){ keepers, keepers->slots, SLOT_BOOTING, link, -1, .mode = mode };
     keepers->slots = slot;
     keepers->counts[SLOT_BOOTING]++;
     /* At scattered times, so that the pool is never empty for it. */
@@ -116,13 +123,31 @@ static struct slot *add(struct keepers *keepers, enum keeper_mode mode, struct e
     return NULL;
 }
 
+unsigned keepers_count(const struct keepers *keepers, enum keeper_mode mode, enum slot_state state)
+{
+    unsigned count = 0;
+    for (const struct slot *slot = keepers->slots; slot; slot = slot->next)
+        count += slot->mode == mode && slot->state == state;
+    return count;
+}
+
+static int count_missing(const struct keepers *keepers, enum keeper_mode mode)
+{
+    return (int)(mode == KEEPER_PARKED ? keepers->size : keepers->sessions) -
+           (int)(keepers_count(keepers, mode, SLOT_BOOTING) +
+                 keepers_count(keepers, mode, SLOT_READY));
+}
+
 static int on_refill(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
     struct keepers *keepers = context;
     struct error err;
-    while (keepers->offer.profile && keepers->counts[SLOT_BOOTING] < BOOTING_MAX &&
-           keepers->counts[SLOT_BOOTING] + keepers->counts[SLOT_READY] < keepers->size) {
-        if (!add(keepers, KEEPER_PARKED, &err)) {
+    while (keepers->offer.profile && keepers->counts[SLOT_BOOTING] < BOOTING_MAX) {
+        int jobs = count_missing(keepers, KEEPER_PARKED);
+        int sessions = count_missing(keepers, KEEPER_PARKED_SESSION);
+        if (jobs <= 0 && sessions <= 0)
+            break;
+        if (!add(keepers, jobs >= sessions ? KEEPER_PARKED : KEEPER_PARKED_SESSION, &err)) {
             note_failure(keepers, &err);
             break;
         }
@@ -137,14 +162,14 @@ int keepers_open(struct keepers *keepers, struct error *err)
     return r < 0 ? fail_code(err, r, "cannot set up the pool") : 0;
 }
 
-int keepers_dispatch(struct keepers *keepers, int *connection, uid_t user, bool may_park,
+int keepers_dispatch(struct keepers *keepers, int *connection, uid_t user, enum keeper_mode mode,
                      struct error *err)
 {
     const struct span order = span_of_text("{}");
     const struct fd_list *fds = &(struct fd_list){ { *connection }, 1 };
     struct slot *slot = NULL;
-    for (struct slot *other = keepers->slots; other && may_park; other = other->next)
-        if (other->state == SLOT_READY)
+    for (struct slot *other = keepers->slots; other; other = other->next)
+        if (other->state == SLOT_READY && other->mode == mode)
             slot = other; /* the oldest */
     if (!slot || message_send_bytes(slot->link, order, fds) < 0) {
         slot = add(keepers, KEEPER_COLD, err);
@@ -178,6 +203,7 @@ void keepers_retire(struct keepers *keepers)
         if (slot->state != SLOT_BUSY)
             drop(slot);
     }
+    keepers->offer.edition = arc4random();
     keepers->backoff = 0;
     sd_event_source_set_enabled(keepers->refill, SD_EVENT_OFF);
     refill_after(keepers, REFILL_DELAY_USEC);

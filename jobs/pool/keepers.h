@@ -13,12 +13,13 @@ enum slot_state {
 };
 
 struct keepers {
-    struct offer offer; /* with no profile, nothing boots */
-    unsigned size;
+    struct offer offer;      /* with no profile, nothing boots */
+    unsigned size, sessions; /* how many to keep ready for jobs, and for sessions */
     sd_event *event;
     void *context;
     /* A keeper has become ready or has gone. `failure` is why one could not boot, or NULL. */
     void (*changed)(void *context, const char *failure);
+    void (*notice)(void *context, const char *text);
     /* A keeper has done with that user's connection. */
     void (*released)(void *context, uid_t user);
 
@@ -29,10 +30,11 @@ struct keepers {
 };
 
 MUST_CHECK int keepers_open(struct keepers *keepers, struct error *err);
-/* Gives a user's connection to a ready keeper, if `may_park` and there is one, and else to a new
- * one. On success, takes `*connection` and holds it until that keeper hangs up. */
-MUST_CHECK int keepers_dispatch(struct keepers *keepers, int *connection, uid_t user, bool may_park,
-                                struct error *err);
+/* Gives a user's connection to a ready keeper of that mode if there is one, and else to a new one.
+ * On success, takes `*connection` and holds it until that keeper hangs up. */
+MUST_CHECK int keepers_dispatch(struct keepers *keepers, int *connection, uid_t user,
+                                enum keeper_mode mode, struct error *err);
+unsigned keepers_count(const struct keepers *keepers, enum keeper_mode mode, enum slot_state state);
 unsigned keepers_count_jobs(const struct keepers *keepers, uid_t user);
 /* Ends every sandbox that has no job, and soon boots others. */
 void keepers_retire(struct keepers *keepers);

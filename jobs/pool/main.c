@@ -2,6 +2,7 @@
  * members can have one. This process is root, and reads nothing that they send: its queue looks at
  * a caller's first message, and a keeper does the rest. It runs until SIGTERM or SIGINT, and jobs
  * and sessions that it has started go on without it. */
+#include <glob.h>
 #include <grp.h>
 #include <linux/sockios.h>
 #include <signal.h>
@@ -14,6 +15,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/message.h"
@@ -27,13 +29,15 @@
 #include "jobs/protocol/sockets.h"
 
 #define DEFAULT_GROUP "runmoat"
+#define EXPIRE_USEC (10 * USEC_PER_SEC)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-."
 
 /* <linux/un.h> has it, but clashes with libc's headers. */
 #define SIOCUNIXFILE SIOCPROTOPRIVATE
 
 enum {
-    QUEUE_START_MS = 60000
+    QUEUE_START_MS = 60000,
+    PRELOAD_SIZE_MAX = 4096
 };
 
 struct pool {
@@ -93,6 +97,27 @@ static void on_keepers_changed(void *context, const char *failure)
         say(pool, failure);
 }
 
+static void on_notice(void *context, const char *text)
+{
+    say(context, text);
+}
+
+/* A sleeping session has no process to keep its time. */
+static int on_expire(sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    struct pool *pool = context;
+    struct error err;
+    glob_t found;
+    if (glob(SESSION_STORE "/*/*", GLOB_NOSORT, NULL, &found) == 0 && pool->keepers.offer.profile) {
+        CLOSED int link = keeper_start(&pool->keepers.offer, KEEPER_EXPIRE, &err);
+        if (link < 0)
+            say(pool, err.text);
+    }
+    globfree(&found);
+    sd_event_source_set_time(source, clock_boot_usec() + EXPIRE_USEC);
+    return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+}
+
 /* A queue that has ended, or that breaks the rules, ends the pool. */
 static int give_up(struct pool *pool, const char *why)
 {
@@ -112,7 +137,10 @@ static void send_status(const struct pool *pool, int connection, uint32_t waitin
     ARENA(arena);
     struct json *status = offer_describe(&arena, &pool->keepers.offer);
     json_add_uint(status, "size", pool->keepers.size);
-    json_add_uint(status, "ready", pool->keepers.counts[SLOT_READY]);
+    json_add_uint(status, "ready", keepers_count(&pool->keepers, KEEPER_PARKED, SLOT_READY));
+    json_add_uint(status, "sessions", pool->keepers.sessions);
+    json_add_uint(status, "ready_sessions",
+                  keepers_count(&pool->keepers, KEEPER_PARKED_SESSION, SLOT_READY));
     json_add_uint(status, "running", pool->keepers.counts[SLOT_BUSY]);
     json_add_uint(status, "waiting", waiting);
     connection_tell(connection, status);
@@ -143,12 +171,12 @@ static bool find_caller(const struct pool *pool, int connection, uid_t *ret)
     return true;
 }
 
-static void serve(struct pool *pool, int *connection, uid_t user, bool may_park)
+static void serve(struct pool *pool, int *connection, uid_t user, enum keeper_mode mode)
 {
     struct error err;
     int r = refresh_profile(pool, &err);
     if (r >= 0)
-        r = keepers_dispatch(&pool->keepers, connection, user, may_park, &err);
+        r = keepers_dispatch(&pool->keepers, connection, user, mode, &err);
     if (r >= 0)
         return;
     connection_refuse(*connection, r, &err);
@@ -176,7 +204,10 @@ static int on_queue(UNUSED sd_event_source *source, int fd, UNUSED uint32_t even
         if (pool->keepers.counts[SLOT_BUSY] >= pool->jobs ||
             keepers_count_jobs(&pool->keepers, user) >= pool->jobs_each)
             return give_up(pool, "asked for more jobs than the pool allows");
-        serve(pool, &fds.fds[0], user, request.action == QUEUE_SERVE);
+        serve(pool, &fds.fds[0], user,
+              request.action == QUEUE_SERVE           ? KEEPER_PARKED
+              : request.action == QUEUE_SERVE_SESSION ? KEEPER_PARKED_SESSION
+                                                      : KEEPER_COLD);
     }
     connection_close(&fds.fds[0]);
     return 0;
@@ -218,6 +249,8 @@ static int watch_host(struct pool *pool, struct error *err)
     int r = sd_event_new(&pool->keepers.event);
     for (size_t i = 0; r >= 0 && i < LENGTH(numbers); i++)
         r = sd_event_add_signal(pool->keepers.event, NULL, numbers[i], on_signal, pool);
+    if (r >= 0)
+        r = sd_event_add_time(pool->keepers.event, NULL, CLOCK_BOOTTIME, 0, 0, on_expire, pool);
     if (r < 0)
         return fail_code(err, r, "cannot set up the pool");
     /* Where this fails, an edit is noticed at the next order instead. */
@@ -311,6 +344,7 @@ static int run(struct pool *pool, struct arena *arena, struct error *err)
         error_set(err, "the pool's event loop failed");
         r = sd_event_loop(pool->keepers.event);
     }
+    file_remove_tree(AT_FDCWD, path_from(arena, WARM_DIRECTORY, pool->keepers.offer.pool));
     unlink(path);
     return r;
 }
@@ -323,6 +357,20 @@ static int read_number(const char *flag, const char *text, unsigned least, unsig
         return fail(err, -EINVAL, "--%s must be from %u to %d, not \"%.80s\"", flag, least,
                     POOL_JOBS_MAX, text);
     *ret = (unsigned)value;
+    return 0;
+}
+
+static int check_preload(const char *list, struct error *err)
+{
+    struct span rest = span_of_text(list), module;
+    bool valid = rest.size > 0 && rest.size <= PRELOAD_SIZE_MAX && !text_ends_with(list, ",");
+    while (valid && span_take_field(&rest, ',', &module))
+        valid = span_is_alnum(module, "_.");
+    if (!valid)
+        return fail(err, -EINVAL,
+                    "--preload takes Python modules with only commas between them, such as "
+                    "numpy,matplotlib.pyplot, not \"%.80s\"",
+                    list);
     return 0;
 }
 
@@ -342,13 +390,16 @@ static int run_pool(const struct invocation *call, char **args, struct error *er
         .keepers = { .offer = { call, .pool = path_name(call->profile) },
                      .context = &pool,
                      .changed = on_keepers_changed,
+                     .notice = on_notice,
                      .released = release_place },
         .err = err,
     };
     struct offer *offer = &pool.keepers.offer;
-    const char *size = "4", *jobs = "64", *jobs_each = NULL, *group = NULL;
+    const char *size = "4", *jobs = "64", *jobs_each = NULL, *group = NULL, *sessions = NULL;
     const struct option_spec flags[] = {
         { "size", .value = &size },
+        { "sessions", .value = &sessions },
+        { "preload", .value = &offer->preload },
         { "max-jobs", .value = &jobs },
         { "max-jobs-each", .value = &jobs_each },
         { "name", .value = &offer->pool },
@@ -365,6 +416,14 @@ static int run_pool(const struct invocation *call, char **args, struct error *er
     if (!name[0] || name[0] == '.' || name[0] == '-' || name[strspn(name, NAME_CHARACTERS)])
         return fail(err, -EINVAL, "a pool's name takes letters, digits and _+-. (see --name)");
     r = read_number("size", size, 0, &pool.keepers.size, err);
+    if (r >= 0)
+        r = read_number("sessions",
+                        sessions
+                            ?: offer->preload ? size
+                                              : "0",
+                        0, &pool.keepers.sessions, err);
+    if (r >= 0 && offer->preload)
+        r = check_preload(offer->preload, err);
     if (r >= 0)
         r = read_number("max-jobs", jobs, 1, &pool.jobs, err);
     /* An eighth of the places, rounded up, is left for other users. */

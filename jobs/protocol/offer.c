@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/options.h"
 
-static const char *const modes[] = { "private", "cold", "parked" };
+static const char *const modes[] = { "private", "cold", "parked", "parked-session", "expire" };
 
 bool image_is_archive(const char *name)
 {
@@ -41,6 +41,7 @@ struct json *offer_describe(struct arena *arena, const struct offer *offer)
     json_add_string(description, "profile", offer->call->profile);
     json_add_string(description, "rootfs", offer->rootfs);
     json_add_string(description, "image", offer->image);
+    json_add_string(description, "preload", offer->preload);
     return description;
 }
 
@@ -54,6 +55,7 @@ static int write_offer(const struct offer *offer, enum keeper_mode mode, struct 
     struct json *message = offer_describe(&arena, offer);
     json_add_uint(message, "version", OFFER_VERSION);
     json_add_string(message, "mode", modes[mode]);
+    json_add_uint(message, "edition", offer->edition);
     json_add_string(message, "root", call->root);
     json_add_string(message, "audit-log", call->audit_log);
     json_add_string(message, "runsc", runsc ?: call->runsc);
@@ -95,8 +97,13 @@ int offer_read(struct arena *arena, struct span text, struct offer *ret, enum ke
     r = profile_restore(arena, call->profile, json_get(message, "resolved"), profile, err);
     if (r < 0)
         return r;
-    *ret = (struct offer){ call, profile, json_get_string(message, "rootfs"),
-                           json_get_string(message, "image"), json_get_string(message, "name") };
+    *ret = (struct offer){ call,
+                           profile,
+                           json_get_string(message, "rootfs"),
+                           json_get_string(message, "image"),
+                           json_get_string(message, "name"),
+                           json_get_string(message, "preload"),
+                           json_get_uint(message, "edition", 0) };
     *ret_mode = mode;
     return 0;
 }

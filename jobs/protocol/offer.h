@@ -13,6 +13,9 @@
 #define PARKED_USEC (600 * USEC_PER_SEC)
 #define TRANSFER_USEC (300 * USEC_PER_SEC)
 
+#define SESSION_STORE "/var/lib/runmoat/sessions"
+#define WARM_DIRECTORY "/var/lib/runmoat/warm"
+
 enum {
     OFFER_VERSION = 1,
     KEEPER_LINK = 3,
@@ -25,6 +28,8 @@ struct offer {
     const struct profile *profile;
     const char *rootfs, *image; /* with neither, the host's /usr */
     const char *pool;           /* its name, or NULL */
+    const char *preload;        /* a pool's modules, with commas between them; or NULL */
+    uint64_t edition;           /* a new one calls for a new snapshot of those */
 };
 
 enum keeper_mode {
@@ -32,7 +37,10 @@ enum keeper_mode {
     /* A pool sends a client's connection, with the order still unread. The keeper hangs up
      * once it has done with that connection, which the pool then shuts. */
     KEEPER_COLD,
-    KEEPER_PARKED, /* the same, but it first boots and answers with the result */
+    /* The same, but it first boots and answers with the result, and perhaps a "notice". */
+    KEEPER_PARKED,
+    KEEPER_PARKED_SESSION,
+    KEEPER_EXPIRE, /* it only deletes the sleeping sessions that have expired, and answers */
 };
 
 /* Whether it names a file, rather than an image of the local Docker. */

@@ -5,7 +5,8 @@
 #include "base/text.h"
 #include "jobs/protocol/wire.h"
 
-static const char *const kinds[] = { "job", "session", "call", "stop", "status", "network" };
+static const char *const kinds[] = { "job",   "session", "call", "stop", "status",
+                                     "sleep", "wake",    "fork", "list", "network" };
 
 #define MEMBER(name, type)                        \
     {                                             \
@@ -16,15 +17,16 @@ static const struct order_key {
     enum json_type type;
     size_t offset;
 } members[] = {
-    MEMBER(profile, JSON_STRING), MEMBER(rootfs, JSON_STRING), MEMBER(image, JSON_STRING),
-    MEMBER(command, JSON_ARRAY),  MEMBER(env, JSON_ARRAY),     MEMBER(secrets, JSON_ARRAY),
-    MEMBER(wanted, JSON_ARRAY),   MEMBER(time, JSON_NUMBER),   MEMBER(output, JSON_NUMBER),
-    MEMBER(idle, JSON_NUMBER),    MEMBER(captured, JSON_BOOL), MEMBER(collect, JSON_BOOL),
-    MEMBER(ask, JSON_BOOL),       MEMBER(workdir, JSON_BOOL),  MEMBER(allow, JSON_STRING),
-    MEMBER(label, JSON_STRING),   MEMBER(cwd, JSON_STRING),    MEMBER(terminal, JSON_STRING),
-    MEMBER(to, JSON_STRING),      MEMBER(list, JSON_STRING),   MEMBER(levels, JSON_NUMBER),
-    MEMBER(anywhere, JSON_BOOL),  MEMBER(one, JSON_BOOL),      MEMBER(changed, JSON_BOOL),
-    MEMBER(attended, JSON_BOOL),  MEMBER(steered, JSON_BOOL),  MEMBER(receipts, JSON_BOOL),
+    MEMBER(profile, JSON_STRING),  MEMBER(rootfs, JSON_STRING), MEMBER(image, JSON_STRING),
+    MEMBER(command, JSON_ARRAY),   MEMBER(env, JSON_ARRAY),     MEMBER(secrets, JSON_ARRAY),
+    MEMBER(wanted, JSON_ARRAY),    MEMBER(time, JSON_NUMBER),   MEMBER(output, JSON_NUMBER),
+    MEMBER(idle, JSON_NUMBER),     MEMBER(captured, JSON_BOOL), MEMBER(collect, JSON_BOOL),
+    MEMBER(ask, JSON_BOOL),        MEMBER(workdir, JSON_BOOL),  MEMBER(session, JSON_STRING),
+    MEMBER(allow, JSON_STRING),    MEMBER(label, JSON_STRING),  MEMBER(cwd, JSON_STRING),
+    MEMBER(terminal, JSON_STRING), MEMBER(to, JSON_STRING),     MEMBER(list, JSON_STRING),
+    MEMBER(levels, JSON_NUMBER),   MEMBER(anywhere, JSON_BOOL), MEMBER(one, JSON_BOOL),
+    MEMBER(changed, JSON_BOOL),    MEMBER(attended, JSON_BOOL), MEMBER(steered, JSON_BOOL),
+    MEMBER(receipts, JSON_BOOL),
 };
 
 static bool write_member(struct json *message, const struct order_key *member, const void *value)
@@ -140,9 +142,16 @@ const char *order_home(const struct order *order)
     return home;
 }
 
+bool order_is_for_store(const struct order *order)
+{
+    return order->kind == ORDER_STOP || order->kind == ORDER_SLEEP || order->kind == ORDER_WAKE ||
+           order->kind == ORDER_FORK || order->kind == ORDER_LIST;
+}
+
 bool order_fits_parked(const struct order *order)
 {
-    return order->kind == ORDER_JOB && !order->workdir && !order_home(order);
+    return (order->kind == ORDER_JOB || order->kind == ORDER_SESSION) && !order->workdir &&
+           !order_home(order);
 }
 
 static bool is_same(const char *one, const char *other)

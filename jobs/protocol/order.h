@@ -18,7 +18,11 @@ enum order_kind {
     ORDER_SESSION, /* starts one */
     ORDER_CALL,    /* in a session: files in, a command and files out, each optional */
     ORDER_STOP,
-    ORDER_STATUS,  /* of a session or a pool */
+    ORDER_STATUS, /* of a session or a pool */
+    ORDER_SLEEP,
+    ORDER_WAKE,
+    ORDER_FORK,
+    ORDER_LIST,    /* the caller's sessions on disk */
     ORDER_NETWORK, /* shows a session's pick, or replaces it */
 };
 
@@ -34,7 +38,8 @@ struct order {
     bool captured;               /* for a JSON result, which needs the tail of cut output */
     bool collect;
     bool ask;
-    bool workdir; /* its descriptor comes with the message */
+    bool workdir;        /* its descriptor comes with the message */
+    const char *session; /* the one on disk that it is for */
 
     /* Revision 1. */
     const char *label;
@@ -61,6 +66,8 @@ MUST_CHECK int order_read(struct arena *arena, const struct json *message, struc
 const char *order_find_revised(const struct order *order);
 /* The HOME among its variables, or NULL. */
 const char *order_home(const struct order *order);
+/* Whether it is for sessions on disk, and not for a new sandbox. */
+bool order_is_for_store(const struct order *order);
 /* Whether a sandbox that booted before the order came can serve it. */
 bool order_fits_parked(const struct order *order);
 /* NOT_OFFERED unless a pool with that `status` has the order's profile and root. */

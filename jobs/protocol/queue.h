@@ -23,8 +23,9 @@ enum {
 enum queue_action {
     QUEUE_CLOSE, /* which can block: see jobs/protocol/connection.h */
     QUEUE_SEND_STATUS,
-    QUEUE_SERVE,      /* with a sandbox that is ready, if there is one */
-    QUEUE_SERVE_COLD, /* with one that is booted for the order */
+    QUEUE_SERVE,         /* with a sandbox that is ready, if there is one */
+    QUEUE_SERVE_SESSION, /* the same for a session */
+    QUEUE_SERVE_COLD,    /* with one that is booted for the order */
 };
 
 struct queue_request {

@@ -36,6 +36,8 @@
 
 /* A pool's answer to an order for another profile or root. */
 #define NOT_OFFERED (-ENOMEDIUM)
+/* A keeper's, to an order for a session that is not on disk. */
+#define NO_SESSION (-EIDRM)
 
 MUST_CHECK int wire_send(int socket, const struct json *message, const struct fd_list *fds,
                          struct error *err);

@@ -129,7 +129,11 @@ static int screen(const struct queue *queue, struct arrival *arrival, struct err
         return r;
     wipe_texts(order.secrets);
     arrival->deadline = 0;
-    arrival->action = order_fits_parked(&order) ? QUEUE_SERVE : QUEUE_SERVE_COLD;
+    arrival->action = !order_fits_parked(&order) ? QUEUE_SERVE_COLD
+                      : order.kind == ORDER_JOB  ? QUEUE_SERVE
+                                                 : QUEUE_SERVE_SESSION;
+    if (order_is_for_store(&order)) /* only its record says which profile and root it has */
+        return 0;
     if (order.kind != ORDER_STATUS)
         return order_check_offered(&order, queue->offer, err);
     arrival->action = QUEUE_SEND_STATUS;

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "hooks/mount.h"
 #include "hooks/namespace.h"
@@ -31,6 +32,17 @@ static int enter_network(struct sandbox *sandbox, struct error *err)
                          err);
 }
 
+static int load_names(struct sandbox *sandbox, struct error *err)
+{
+    ARENA(arena);
+    BUFFER(names);
+    int r = sandbox->image ? file_read(AT_FDCWD, path_from(&arena, sandbox->image, SNAPSHOT_NAMES),
+                                       SNAPSHOT_LIST_MAX, &names)
+                           : 0;
+    return r < 0 ? fail_code(err, r, "cannot read the names in %s", sandbox->image)
+                 : network_set_names(sandbox->network, span_of(names.data, names.size), err);
+}
+
 static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct error *err)
 {
     const struct monitor *monitor = &sandbox->monitor;
@@ -38,6 +50,8 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
     int r = stage_take_sources(monitor->state->arena, bundle, &sources, err);
     if (r < 0)
         return r;
+    const struct restoration *restoration = bundle->restoration;
+    sandbox->image = restoration ? restoration->memory : NULL;
     bool keeps = sandbox->plan->layer != NULL;
     r = keeps ? keep_open(monitor->profile, bundle, &sandbox->keep, err) : 0;
     bundle_close(bundle);
@@ -54,6 +68,10 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
         r = stage_create(&sandbox->plan->limits, monitor->profile->scratch_on_disk, r, err);
     if (r >= 0 && keeps)
         r = keep_load(&sandbox->keep, monitor->state, err);
+    if (r >= 0 && restoration)
+        r = snapshot_unpack(restoration->files, monitor->state->id, err);
+    if (r >= 0 && monitor->uses_agent)
+        r = load_names(sandbox, err);
     if (r >= 0)
         r = stage_add_container(monitor->state->id, sandbox->plan, &sources, err);
     if (r >= 0 && keeps)
@@ -131,7 +149,8 @@ static void advance(struct sandbox *sandbox)
     }
     int r = boot_prepare_guest(sandbox, &err);
     if (r >= 0)
-        r = runsc_start(&monitor->runsc, NULL, &starter, &err);
+        r = sandbox->image ? runsc_restore(&monitor->runsc, sandbox->image, &starter, &err)
+                           : runsc_start(&monitor->runsc, NULL, &starter, &err);
     if (r < 0)
         boot_fail(sandbox, r, &err);
     else

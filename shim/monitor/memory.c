@@ -273,6 +273,16 @@ void memory_look(struct sandbox *sandbox)
     sd_event_source_set_enabled(memory->timer, again ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
 }
 
+void memory_dismiss_killer(struct sandbox *sandbox)
+{
+    struct memory *memory = sandbox->memory;
+    if (!memory || memory->killer == KILLER_ABSENT)
+        return;
+    memory->killer = KILLER_BUSY;
+    memory->killer_started = 0;
+    fd_close(&memory->requests);
+}
+
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
     struct memory *memory = context;

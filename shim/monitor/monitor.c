@@ -189,6 +189,8 @@ static int on_signal(UNUSED sd_event_source *source, int fd, UNUSED uint32_t eve
         relay_resize(&monitor->relay);
     else if (monitor->phase >= PHASE_DRAINING)
         monitor_stop(monitor, REASON_KILLED, NULL);
+    else if (info.ssi_signo == SIGTERM && monitor->uses_agent && monitor->command < 0)
+        monitor_stop(monitor, REASON_KILLED, "its monitor was sent SIGTERM");
     else
         monitor_signal(monitor, (int)info.ssi_signo);
     return 0;

@@ -120,10 +120,26 @@ static void on_firewall_open(struct monitor *monitor, const struct outcome *outc
     requests_complete(monitor, r, outcome->err);
 }
 
+int parked_set_secrets(const struct request *request, struct error *err)
+{
+    ARENA(arena);
+    struct network *network = sandbox_of(request->monitor)->network;
+    int r = network ? 0 : fail(err, -ESRCH, "the sandbox has ended");
+    JSON_FOREACH(broker, json_get(request->message, "withheld"))
+        if (r >= 0)
+            network_withhold_secret(network, json_as_string(broker) ?: "");
+    JSON_FOREACH(entry, json_get(request->message, "secrets")) {
+        struct span secret = span_of_text(entry->text), broker;
+        if (r >= 0 && span_take_until(&secret, '=', &broker))
+            r = network_set_secret(network, arena_copy(&arena, broker.data, broker.size), secret,
+                                   err);
+    }
+    return r;
+}
+
 /* Takes "time" and "output", which can only be lower, "label", "secrets" and "ask". */
 int parked_take(const struct request *request, struct error *err)
 {
-    ARENA(arena);
     struct monitor *monitor = request->monitor;
     struct ledger *ledger = monitor->state->ledger;
     int r = boot_check(request, err);
@@ -136,12 +152,7 @@ int parked_take(const struct request *request, struct error *err)
              json_get_string(request->message, "label") ?: "");
     monitor->relay.own_limit = monitor->relay.shared_limit = ledger->output;
 
-    JSON_FOREACH(entry, json_get(request->message, "secrets")) {
-        struct span secret = span_of_text(entry->text), broker;
-        if (r >= 0 && span_take_until(&secret, '=', &broker))
-            r = network_set_secret(sandbox_of(monitor)->network,
-                                   arena_copy(&arena, broker.data, broker.size), secret, err);
-    }
+    r = parked_set_secrets(request, err);
     bool ask = r >= 0 && json_get_bool(request->message, "ask");
     sandbox_of(monitor)->questions.enabled = ask;
     if (ask)

@@ -227,6 +227,7 @@ static void run_again(struct monitor *monitor)
     monitor_set_phase(monitor, PHASE_RUNNING);
     monitor_release_signals(monitor);
     attached_resume(sandbox_of(monitor));
+    memory_look(sandbox_of(monitor));
 }
 
 static void on_resumed(struct monitor *monitor, const struct outcome *outcome)

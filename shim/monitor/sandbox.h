@@ -6,6 +6,7 @@
 #include "shim/monitor/handshake.h"
 #include "shim/monitor/requests.h"
 #include "shim/monitor/task.h"
+#include "shim/snapshot.h"
 
 struct questions {
     bool enabled;
@@ -33,6 +34,9 @@ struct sandbox {
     sd_event_source *gateway_timeout; /* until it is ready */
     int boot_result;
     struct error boot_error;
+
+    const char *image; /* the memory that it starts from, or NULL */
+    struct checkpoint *checkpoint;
 
     struct keep keep; /* if the plan has a layer */
     struct {
@@ -87,6 +91,13 @@ MUST_CHECK int memory_watch(struct sandbox *sandbox, struct error *err);
 /* Once gVisor has booted, and whenever the ledger's limit has changed. */
 MUST_CHECK int memory_follow_limit(struct sandbox *sandbox, struct error *err);
 void memory_look(struct sandbox *sandbox);
+/* It comes back with the next look while the sandbox runs. */
+void memory_dismiss_killer(struct sandbox *sandbox);
+
+/* checkpoint.c. Takes "directory", and "thorough" to list cached files as used too. */
+int checkpoint_save(const struct request *request, struct error *err);
+/* Ends a sandbox whose keeper has stored it. */
+int checkpoint_sleep(const struct request *request, struct error *err);
 
 /* picking.c: what of the profile's network applies. */
 MUST_CHECK int picking_begin(struct sandbox *sandbox, struct error *err);

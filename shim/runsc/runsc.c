@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "hooks/namespace.h"
 #include "shim/bundle.h"
@@ -23,6 +24,7 @@
 enum {
     KNOWS_DIRECTFS = 20230501,
     KNOWS_PASS_FD = 20230501,
+    RESUMES_AFTER_CHECKPOINT = 20240729,
     KNOWS_NEW_SYSCTLS = 20240807,
     KNOWS_ALLOW_SUID = 20250901,
     REGISTERS_BARRIER_LAZILY = 20260721,
@@ -213,6 +215,39 @@ int runsc_start(const struct runsc *runsc, const int stdio[3], struct runsc_task
         .hide_sysctls = !runsc->member && runsc->release < KNOWS_NEW_SYSCTLS,
     };
     return launch(runsc, &command, ret, err);
+}
+
+bool runsc_can_checkpoint(const struct runsc *runsc)
+{
+    return runsc->release >= RESUMES_AFTER_CHECKPOINT;
+}
+
+int runsc_checkpoint(const struct runsc *runsc, const char *directory, struct runsc_task *ret,
+                     struct error *err)
+{
+    const char *words[] = { "checkpoint",   "--leave-running", "--compression=none",
+                            "--image-path", directory,         NULL };
+    return launch(runsc, &(struct runsc_call){ words }, ret, err);
+}
+
+int runsc_restore(const struct runsc *runsc, const char *directory, struct runsc_task *ret,
+                  struct error *err)
+{
+    const struct runsc_call command = {
+        (const char *[]){ "restore", "--detach", "--image-path", directory, NULL },
+        .hide_sysctls = runsc->release < KNOWS_NEW_SYSCTLS,
+    };
+    return launch(runsc, &command, ret, err);
+}
+
+struct span runsc_guest_path(const char *link)
+{
+    static const char deleted[] = " (deleted)";
+    /* The gofer, which opened it, has the guest's files there. */
+    if (!text_after(link, "/root/"))
+        return span_of("", 0);
+    const char *path = link + strlen("/root");
+    return span_of(path, strlen(path) - (text_ends_with(path, deleted) ? strlen(deleted) : 0));
 }
 
 pid_t runsc_sandbox_pid(struct error *err)

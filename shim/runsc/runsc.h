@@ -52,6 +52,16 @@ MUST_CHECK int runsc_create(const struct runsc *runsc, const char *bundle, const
                             const char *console_socket, struct runsc_task *ret, struct error *err);
 MUST_CHECK int runsc_start(const struct runsc *runsc, const int stdio[3], struct runsc_task *ret,
                            struct error *err);
+/* Whether it can write an image and go on. */
+bool runsc_can_checkpoint(const struct runsc *runsc);
+/* Of a sandbox's first container, which then runs on or stays paused. */
+MUST_CHECK int runsc_checkpoint(const struct runsc *runsc, const char *directory,
+                                struct runsc_task *ret, struct error *err);
+/* In place of runsc_start. */
+MUST_CHECK int runsc_restore(const struct runsc *runsc, const char *directory,
+                             struct runsc_task *ret, struct error *err);
+/* From where /proc says that a descriptor of gVisor's leads: that file in the guest, or nothing. */
+struct span runsc_guest_path(const char *link);
 /* After runsc_create: the process whose exit status is that of the first container. */
 MUST_CHECK pid_t runsc_sandbox_pid(struct error *err);
 /* The first line of the sandbox's crash report, or NULL if gVisor itself did not crash. */

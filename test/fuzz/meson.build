@@ -11,6 +11,7 @@ fuzz_targets = {
     'tls_hello': gateway_parsers,
     'channel': channel,
     'terminal': channel,
+    'archive': declare_dependency(sources: files('../../mirror/archive.c'), dependencies: base),
     'inputs': job_keeper,
     'job': job_client,
     'records': job_client,

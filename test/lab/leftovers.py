@@ -10,7 +10,7 @@ from lab.host import mount_points
 STATE = ["/run/runmoat", "/var/lib/runmoat", "/run/docker/runtime-runc", "/run/containerd/runc"]
 # Made on first use and shared by all containers.
 SHARED_STATE = {"stage", "cache", "lock", "null-netns", "roots"}
-SHARED_DIRECTORIES = {"containers", "pools", "sessions", "moby", "k8s.io", "default"}
+SHARED_DIRECTORIES = {"containers", "pools", "sessions", "warm", "moby", "k8s.io", "default"}
 SHARED_CGROUPS = {"docker", "runmoat", "default", "k8s.io", "libpod_parent", "conmon"}
 SHARED_MOUNTS = ("/run/docker/netns/default", "/run/netns", "/null-netns")
 SHARED_LINKS = {"cni0", "cni-podman0"}

@@ -1,0 +1,65 @@
+#include "shim/snapshot.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "shim/stage.h"
+
+#define PROGRAM "runmoat-archive"
+
+enum {
+    TIMEOUT_MS = 30 * 60 * 1000
+};
+
+static int enter(void *scratch)
+{
+    /* If memory runs out, it goes before the monitor does. */
+    file_set(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+    return fchdir(*(int *)scratch) < 0 ? negative_errno() : 0;
+}
+
+static int run(int scratch, const char *id, int archive, struct json *arguments, struct error *err)
+{
+    BUFFER(text);
+    const char *program = program_find_helper(arguments->arena, PROGRAM);
+    if (!program)
+        return fail(err, -ENOENT, PROGRAM " is missing from " RUNMOAT_LIBEXECDIR);
+    struct json *trees = json_add_array(arguments, "trees");
+    json_add_string(trees, NULL, path_within(stage_upper_path(trees->arena, id), STAGE_SCRATCH));
+    json_add_string(trees, NULL, path_within(STAGE_SHARED, STAGE_SCRATCH));
+    json_write(&text, arguments);
+    const struct spawn spawn = {
+        .argv = (const char *[]){ program, text.data, NULL },
+        .fds = &archive,
+        .fd_count = 1,
+        .prepare = enter,
+        .context = &scratch,
+    };
+    return process_run(&spawn, TIMEOUT_MS, NULL, err);
+}
+
+int snapshot_pack(int scratch, const char *id, int archive, uint64_t most, struct error *err)
+{
+    ARENA(arena);
+    struct json *arguments = json_new(&arena, JSON_OBJECT);
+    json_add_uint(arguments, "most", most);
+    int r = run(scratch, id, archive, arguments, err);
+    return r < 0 ? fail_within(err, r, "cannot store its files") : 0;
+}
+
+int snapshot_unpack(const char *path, const char *id, struct error *err)
+{
+    ARENA(arena);
+    CLOSED int archive = file_open(AT_FDCWD, path, O_RDONLY, 0, 0);
+    CLOSED int scratch = file_open(AT_FDCWD, STAGE_SCRATCH, O_PATH, 0, 0);
+    if (archive < 0 || scratch < 0 || rmdir(STAGE_SHARED) < 0 ||
+        mkdir(path_parent(&arena, stage_upper_path(&arena, id)), 0700) < 0)
+        return fail_errno(err, "cannot restore its files from %s", path);
+    int r = run(scratch, id, archive, json_new(&arena, JSON_OBJECT), err);
+    return r < 0 ? fail_within(err, r, "cannot restore its files") : 0;
+}

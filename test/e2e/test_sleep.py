@@ -1,0 +1,266 @@
+"""Sessions that sleep, wake and fork."""
+
+import json
+import os
+import shutil
+import signal
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from lab import BUSYBOX_ROOT, CACHE, RUNMOAT, output, run, wait_for
+from lab.internet import PUBLIC
+from lab.jobs import ALICE, BOB, Caller, Pool, Session
+from lab.leftovers import processes
+from lab.sleep import STORE, Sleeper
+
+SLEEPY = {"sleep": "1h", "expiry": "30d"}
+
+
+def states(caller):
+    sessions = caller.json("session", "list", "--json")["sessions"]
+    return {one["id"]: one["state"] for one in sessions}
+
+
+def test_sleep_leaves_no_process_and_a_call_finds_all_as_it_was(audit, leftovers, profile):
+    caller = Caller(profile=profile(extends="agent", job=SLEEPY))
+    with Sleeper(caller, "--env=A=kept", "--env=API_TOKEN=abc123") as session:
+        session.sh("rm /bin/ls; echo mine >/etc/mine; rmdir out; ln -s /etc out")
+        before = session.sh("pidof sleep; ls; cat /etc/mine; readlink out; echo $A")
+        session.must("sleep")
+        wait_for(lambda: not processes(), processes)
+        session.must("sleep")
+        status = session.status()
+        assert (status["state"], status["calls"]) == ("asleep", 4)
+        assert 1 << 20 <= status["disk_bytes"] < 100 << 20
+        assert "asleep" in caller("session", "list").stdout
+        for path in [STORE, *STORE.rglob("*")]:
+            assert path.stat().st_uid == 0
+            assert path.is_file() or stat.S_IMODE(path.stat().st_mode) == 0o700
+        record = session.stored("session.json").read_text()
+        assert json.loads(record)["version"] == 1
+        assert "A=kept" in record and "abc123" not in record
+
+        with ThreadPoolExecutor(4) as threads:
+            results = list(threads.map(lambda _: session.check(), range(4)))
+        assert not any(result["restarted"] for result in results)
+        after = session.sh("pidof sleep; ls; cat /etc/mine; readlink out; echo $A")
+        assert (after["stdout"], after["stderr"]) == (before["stdout"], before["stderr"])
+        assert session.status()["state"] == "awake"
+        assert not list(STORE.glob("*/*/*/memory"))
+    assert audit.wait("session_sleep", id=session.id)["memory"]
+    assert [event["restarted"] for event in audit.events("session_wake")] == [False]
+    assert audit.wait("session_end", id=session.id)["reason"] == "stopped"
+    assert [event["reason"] for event in audit.events("end")] == ["slept", "killed"]
+    leftovers.check()
+
+
+def test_a_fork_is_independent_whether_awake_or_asleep(audit, leftovers):
+    with Sleeper(Caller()) as first, first.fork() as second, second.fork() as third:
+        assert third.status()["forked_from"] == second.id
+        assert [one.status()["state"] for one in (first, second)] == ["awake", "asleep"]
+        for one in (first, second, third):
+            assert not one.check()["restarted"]
+            assert one.sh(f"echo {one.id} >>mine; cat mine")["stdout"] == f"{one.id}\n"
+        second.sh("killall sleep; rm -r tree")
+        assert not first.check()["restarted"]
+        with first.caller.popen("session", "exec", first.id, "sh", "-c", "echo; sleep 99") as call:
+            call.stdout.readline()
+            assert "has calls running" in first("fork")["error"]
+            call.kill()
+    assert [event["copy"] for event in audit.events("session_fork")] == [second.id, third.id]
+    metrics = output(RUNMOAT, "metrics")
+    assert 'runmoat_session_forks_total{profile="default"}' in metrics
+    assert 'runmoat_session_wakes_total{profile="default",memory="restored"}' in metrics
+    leftovers.check()
+
+
+def test_a_member_wakes_its_own_through_a_later_pool_and_expiry_needs_no_call(
+    profile, audit, leftovers
+):
+    name = profile(job={"sleep": "1s", "expiry": "30d", "sessions": 1})
+    alice, bob = Caller(ALICE, name), Caller(BOB, name)
+    with Pool("--sessions=1", size=0, profile=name) as pool:
+        wait_for(lambda: pool.status()["ready_sessions"] == 1)
+        session = Sleeper(alice, "--env=A=pooled", "--time=2d")
+        assert audit.wait("session_sleep", id=session.id)["cause"] == "idle"
+        assert audit.wait("start", id=session.id)["pooled"]
+        wait_for(lambda: states(alice) == {session.id: "asleep"})
+        brief = Session(alice, "--time=1h")
+        assert brief("sleep")["reason"] == "exited"
+    assert "only a pool can wake it" in session.sh("true")["error"]
+    assert not alice.json("session", "list", "--json")["complete"]
+    with Pool(size=0):
+        assert "needs a pool of its profile" in session.sh("true")["error"]
+    [record] = STORE.glob(f"*/{brief.id}/session.json")
+    record.write_text(json.dumps({**json.loads(record.read_text()), "ends": 1, "expires": 1}))
+    with Pool(size=0, profile=name):
+        assert audit.wait("session_end", id=brief.id)["reason"] == "expired"
+        assert states(bob) == {}
+        for action in ("wake", "fork", "stop"):
+            assert "you have no session" in bob("session", action, session.id).stderr
+        assert not session.check()["restarted"]
+        assert session.sh("echo $A")["stdout"] == "pooled\n"
+        session.must("sleep")
+        alice("session", "stop", session.id, check=True)
+    leftovers.check()
+
+
+def test_the_clock_counts_time_awake_and_expiry_all_of_it(profile, audit, leftovers):
+    caller = Caller(profile=profile(limits={"time": "10m"}, job=SLEEPY))
+    started = caller.json("session", "start", f"--rootfs={BUSYBOX_ROOT}", "--json", "--time=99d")
+    assert "lowered time from 99d to 30d" in started["stderr"]
+    caller("session", "sleep", started["id"], check=True)
+    [asleep] = caller.json("session", "list", "--json")["sessions"]
+    caller("session", "wake", started["id"], check=True)
+    limits = [event["limits"]["seconds"] for event in audit.events("start")]
+    assert limits[0] == 600 and abs(limits[1] + asleep["awake_seconds"] - 600) < 0.01
+    caller("session", "stop", started["id"], check=True)
+
+    brief = Session(caller, "--time=6s")
+    brief("sleep")
+
+    def is_gone():
+        output(RUNMOAT, "session", "expire")
+        return audit.events("session_end", id=brief.id, reason="expired")
+
+    wait_for(is_gone)
+    assert "needs root" in Caller(ALICE)("session", "expire").stderr
+    leftovers.check()
+
+
+def test_the_files_open_when_the_memory_cannot(profile, tmp_path, audit, leftovers):
+    def restarts(why):
+        result = session.check()
+        assert result["restarted"] and why in result["stderr"], result
+        assert not session.sh("sleep 12345 </dev/null >/dev/null 2>&1 &")["restarted"]
+        session.must("sleep")
+
+    root = tmp_path / "root"
+    shutil.copytree(BUSYBOX_ROOT, root, symlinks=True)
+    name = profile(job=SLEEPY)
+    with Sleeper(Caller(profile=name), f"--rootfs={root}") as session:
+        session.must("sleep")
+        with session.stored("*/memory/pages.img").open("r+b") as pages:
+            pages.write(b"rot")
+        restarts("damaged")
+        (root / "unused").write_text("This is no change to anything that it has open.")
+        assert not session.check()["restarted"]
+        session.must("sleep")
+        (root / "bin/sleep").resolve().touch()
+        restarts("has changed")
+        profile(name=name, job=SLEEPY, limits={"processes": 50})
+        restarts("the profile has changed")
+        old = CACHE / "runsc-20221219/usr/bin/runsc"
+        woken = Caller()(f"--runsc={old}", "session", "wake", session.id, check=True)
+        assert "runsc has changed" in woken.stderr
+        assert "too old to store" in session.must("sleep")["stderr"]
+        assert session.check()["restarted"]
+
+        session.must("sleep")
+        session.stored("session.json").write_text('{"version": 2}')
+        assert "later release" in session.sh("true")["error"]
+        assert session.status() == {"id": session.id, "state": "damaged"}
+    leftovers.check()
+
+
+def test_a_quota_refuses_and_nothing_is_lost(profile, audit, leftovers):
+    caller = Caller(profile=profile(job={"sleep_quota": "40MiB"}))
+    with Sleeper(caller) as first, Sleeper(caller) as second:
+        for one in (first, second):
+            one.sh("head -c 20000000 /dev/zero >big")
+        first.must("sleep")
+        for one, action in [(second, "sleep"), (second, "fork"), (first, "fork")]:
+            assert "job.sleep_quota" in one(action)["error"]
+        assert not second.check()["restarted"]
+        assert states(caller) == {first.id: "asleep", second.id: "awake"}
+        caller("session", "stop", first.id, check=True)
+        second.must("sleep")
+    with Session(Caller(profile="strict")) as strict:
+        assert "keeps no session on disk" in strict("sleep")["error"]
+    assert len(audit.events("session_sleep_failed")) == 2
+    leftovers.check()
+
+
+def test_a_hog_or_a_crash_costs_only_the_variables(profile, audit, leftovers):
+    def restarts(why):
+        result = session.check()
+        assert result["restarted"] and why in result["stderr"], result
+
+    name = profile(limits={"memory": "128MiB"}, on_memory_limit="process")
+    with Sleeper(Caller(profile=name)) as session:
+        assert session.sh("dd if=/dev/zero of=/dev/null bs=900M count=1")["reason"] == "oom"
+        if audit.events("end") or not session.sh("pidof sleep")["stdout"]:
+            assert audit.wait("session_sleep")["cause"] == "oom"
+        session.must("sleep")
+        session.sh("echo later >>tree/later; rm tree/later; echo new >new")
+        os.kill(session.keeper(), signal.SIGKILL)
+        restarts("its keeper was killed")
+        assert session.sh("cat new; sleep 12345 </dev/null >/dev/null 2>&1 &")["stdout"] == "new\n"
+
+        # As when the host shuts down.
+        os.kill(session.keeper(), signal.SIGTERM)
+        audit.wait("session_sleep", cause="terminated")
+        assert not session.check()["restarted"]
+
+        # As when it loses power.
+        for signal_number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in processes():
+                run("kill", f"-{int(signal_number)}", pid)
+        restarts("cut off while it was awake")
+        output(RUNMOAT, "delete", "--force", session.id)
+        audit.wait("session_end", reason="killed")
+    leftovers.check()
+
+
+def test_names_pick_and_seal_last_and_a_secret_does_not(internet, profile, tmp_path):
+    def get(host):
+        return session.sh(f"wget -qO- -T 10 http://{host}/v1/a")["exit_code"] == 0
+
+    names = [f"{word}.example.test" for word in ("api", "two", "three")]
+    internet.names.update({name: [PUBLIC] for name in names})
+    (tmp_path / "operators").write_text("operators-key")
+    (tmp_path / "own").write_text("own-key-5f1c0a77")
+    broker = {"name": "api.broker", "upstream": f"https://{names[0]}", "allow": ["GET /v1/*"]}
+    broker |= {"ca_file": str(internet.ca), "header": "X-Key"}
+    broker |= {"secret_file": str(tmp_path / "operators")}
+    name = profile(network={"allow": ["*.example.test:80"]}, brokers=[broker])
+    secret = f"--secret=api.broker={tmp_path}/own"
+    pick = f"--allow={names[0]}:80,{names[1]}:80,api.broker"
+    with Sleeper(Caller(profile=name), secret, pick) as session:
+        look_up = "for n in %s; do nslookup -type=a $n | grep -o '198\\.19[0-9.]*'; done"
+        addresses = session.sh(look_up % " ".join(names[:2]))["stdout"].split()
+        assert len(set(addresses)) == 2 and get("api.broker")
+        assert "secrets are not stored" in session.must("sleep")["stderr"]
+        for place in ("/var/lib/runmoat", "/run/runmoat"):
+            assert run("grep", "-rqs", "own-key-5f1c0a77", place).returncode != 0
+        assert run("grep", "-rqs", "api.broker", STORE).returncode == 0
+
+        result = session.sh(look_up % " ".join(reversed(names)))
+        assert result["stdout"].split() == addresses[::-1]
+        assert "secret for api.broker was not stored" in result["stderr"]
+        assert get(names[1]) and not get(names[2]) and not get("api.broker")
+        session.must("wake", secret)
+        assert get("api.broker")
+        assert "operators-key" not in str(internet.requests)
+
+        assert session.sh("/.runmoat/seal")["exit_code"] == 0
+        with session.fork() as session:
+            assert not get(names[0])
+            assert session("network")["sealed"]
+
+
+def test_a_working_directory_sleeps_but_is_not_forked(profile, tmp_path):
+    work = tmp_path / "work"
+    work.mkdir()
+    os.chown(work, ALICE, ALICE)
+    caller = Caller(profile=profile(job={"workdirs": [str(tmp_path)]}))
+    with Sleeper(caller, f"--workdir={work}") as session:
+        assert "share its --workdir" in session("fork")["error"]
+        session.must("sleep")
+        Path(work).rename(tmp_path / "moved")
+        work.symlink_to("moved")
+        assert "moved or replaced" in session.sh("true")["error"]
+        work.unlink()
+        (tmp_path / "moved").rename(work)
+        assert not session.check()["restarted"]
