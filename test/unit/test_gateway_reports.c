@@ -120,6 +120,8 @@ TEST(a_jobs_secret_replaces_the_file_for_that_broker_only)
     assert_string_equal(json_get_string(say(&arena, request), "value"), "key");
     assert_null(json_get(say(&arena, "{'type': 'secret', 'broker': 'b'}"), "value"));
     assert_null(json_get(say(&arena, "{'type': 'secret'}"), "value"));
+    reports.pick = &SEALED_PICK;
+    assert_contains(json_get_string(say(&arena, request), "error"), "not picked");
     secrets_free(&secrets);
 }
 
