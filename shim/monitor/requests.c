@@ -112,6 +112,9 @@ static const struct request_type request_types[] = {
     { "take", parked_take, IN(BOOTING) | IN(PARKED), IN_TURN },
     { "listen", questions_listen, LIVE },
     { "answer", questions_answer, LIVE },
+    { "secrets", parked_set_secrets, LIVE },
+    { "checkpoint", checkpoint_save, IN(RUNNING), IN_TURN, false, "paused" },
+    { "sleep", checkpoint_sleep, LIVE },
     /* From the monitors of members and execs. */
     { "attach", attached_add, LIVE },
     { "run", attached_run, LIVE },

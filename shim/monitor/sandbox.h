@@ -118,6 +118,8 @@ MUST_CHECK int parked_spawn_channel(struct sandbox *sandbox, struct error *err);
  * sandbox_on_channel_end follows soon. */
 bool parked_awaits_channel(struct sandbox *sandbox);
 int parked_take(const struct request *request, struct error *err);
+/* Takes "secrets", and "withheld", which names brokers. */
+int parked_set_secrets(const struct request *request, struct error *err);
 /* Passes on a command's descriptors, as channel/control.h has them. */
 MUST_CHECK int parked_run(const struct sandbox *sandbox, const struct fd_list *fds, bool is_job,
                           struct error *err);

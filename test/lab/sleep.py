@@ -13,7 +13,8 @@ STORE = Path("/var/lib/runmoat/sessions")
 FURNISH = """
 mkdir -p tree/a/b out; cd tree
 echo kept >a/b/file; ln a/b/file hard; ln -s /etc/passwd link; printf x >"$(printf 'caf\\351')"
-echo end | dd of=sparse bs=1 seek=50000000000 2>/dev/null; chmod 641 hard; touch -t 200102030405 hard
+echo end | dd of=sparse bs=1 seek=50000000000 2>/dev/null
+chmod 641 hard; touch -t 200102030405 hard
 echo shared >/dev/shm/file; echo temporary >/tmp/file
 sleep 12345 </dev/null >/dev/null 2>&1 &
 """
