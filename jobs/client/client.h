@@ -78,6 +78,8 @@ MUST_CHECK int client_offer(struct client *client, const char *path, struct erro
  * will, and we cannot start one. */
 MUST_CHECK int client_ask_store(struct client *client, enum order_kind kind, struct json **ret,
                                 struct error *err);
+/* Whether any pool has its profile and root. */
+bool client_is_offered(const struct client *client);
 /* What a pool offers, and how full it is. Gives up on one that does not answer. */
 MUST_CHECK int client_ask_pool(struct arena *arena, const char *name, struct json **ret,
                                struct error *err);

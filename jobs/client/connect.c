@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/wipe.h"
 #include "jobs/client/client.h"
@@ -54,6 +55,24 @@ int client_ask_pool(struct arena *arena, const char *name, struct json **ret, st
     if (r >= 0 && fd_wait(socket, POLLIN, STATUS_TIMEOUT_MS) <= 0)
         return fail(err, -ETIMEDOUT, "the pool %s does not answer", name);
     return r < 0 ? r : wire_receive(arena, socket, ret, NULL, err);
+}
+
+bool client_is_offered(const struct client *client)
+{
+    struct json *status;
+    struct error ignored;
+    for (const char **name = socket_names(client->arena, POOL_DIRECTORY, ""); *name; name++)
+        if (client_ask_pool(client->arena, *name, &status, &ignored) >= 0 &&
+            order_check_offered(&client->order, status, &ignored) == 0)
+            return true;
+    return false;
+}
+
+/* Root in a container has pools and no helpers, and is best told what the pools said. */
+static bool can_keep(struct arena *arena)
+{
+    return geteuid() == 0 && (program_find_helper(arena, "runmoat-keeper") ||
+                              !socket_names(arena, POOL_DIRECTORY, "")[0]);
 }
 
 static int use_own_keeper(struct client *client, struct error *err)
@@ -123,7 +142,7 @@ int client_ask_store(struct client *client, enum order_kind kind, struct json **
             r = NOT_OFFERED;
         }
     }
-    if (r == NOT_OFFERED && geteuid() == 0)
+    if (r == NOT_OFFERED && can_keep(client->arena))
         r = use_own_keeper(&asker, err);
     else if (r == NOT_OFFERED && answers.size > 0)
         r = fail(err, -ENOTSUP, "session %s is asleep, and needs a pool of its profile and root%s",
@@ -171,7 +190,7 @@ int client_connect(struct client *client, struct error *err)
         return fail(err, -EPERM, "%s needs root: a pool uses its own", setting);
     int r = setting ? NOT_OFFERED : use_pool(client, err);
     /* A pool that is stopping hangs up on those who wait. */
-    if ((r == NOT_OFFERED || r == -EPIPE) && geteuid() == 0)
+    if ((r == NOT_OFFERED || r == -EPIPE) && (setting || can_keep(client->arena)))
         r = use_own_keeper(client, err);
     wipe_texts(client->order.secrets);
     return r;

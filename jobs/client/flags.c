@@ -178,6 +178,9 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
         r = read_limits(order, &words, err);
     if (r >= 0)
         r = offer_name_root(arena, &order->rootfs, &order->image, err);
+    /* A pool's root need not exist in the caller's container. */
+    if (r == -ENOENT && client_is_offered(client))
+        r = 0;
     if (r >= 0)
         r = read_secrets(client, words.secrets, err);
     if (r >= 0 && flags & FLAGS_ASK)

@@ -17,9 +17,10 @@ SCRIPT = f"""
     id=$(runmoat session start {BUSYBOX} --in n.txt)
     runmoat job {BUSYBOX} --in n.txt --out r -- cp in/n.txt out/job.txt
     runmoat session exec $id -- sh -c 'echo $(($(cat in/n.txt) + 1)) >out/session.txt'
+    runmoat session sleep $id
+    runmoat session list | grep -c session-
     runmoat session get $id --out r
     cat r/job.txt r/session.txt
-    runmoat session list | grep -c session-
     runmoat session stop $id
     runmoat session list | grep -c session- || :
 """
@@ -42,7 +43,7 @@ def test_a_container_needs_only_the_sockets(docker):
 
     with Pool(), Session(Caller(BOB)):
         done = inside(SCRIPT, f"--user={ALICE}", f"--group-add={group()}")
-        assert (done.stdout.split(), done.returncode) == (["20", "21", "1", "0"], 0), done
+        assert (done.stdout.split(), done.returncode) == (["1", "20", "21", "0"], 0), done
         assert "pool of your group's" in inside(f"runmoat job {BUSYBOX} true", "--user=1").stderr
         assert "offers --profile default" in inside("runmoat --profile agent job true").stderr
         assert sorted(os.listdir(SOCKETS)) == ["default.sock", "sessions"]

@@ -208,6 +208,29 @@ def test_only_changes_are_copied_and_only_own_copies_replaced(session, tmp_path)
     assert skipped(everything) == {"z.csv": "exists"} and "--changed" in everything["stderr"]
 
 
+def test_what_was_copied_is_known_after_a_sleep_and_in_a_fork(tmp_path):
+    odd = tmp_path / "tree" / os.fsdecode(b"\xe9")
+    odd.parent.mkdir()
+    odd.symlink_to(".")
+    with Session(Caller(), "--in", odd.parent, "--label=kept") as session:
+        script = "echo 1 | tee out/same.txt >out/next.txt"
+        assert len(session.sh(script, "--out", tmp_path / "out")["files"]) == 2
+        assert session("sleep")["reason"] == "exited"
+        copy = session("fork")["id"]
+        try:
+            for one, out in (session.id, "out"), (copy, "other"):
+                words = [one, "--json", "--to", "out/next.txt", "-"]
+                assert Caller().json("session", "put", *words, input="2")["reason"] == "exited"
+                words = [one, "--json", "--changed", "--out", tmp_path / out, "--", "sh", "-c"]
+                result = Caller().json("session", "exec", *words, "readlink in/tree/*")
+                assert (result["stdout"], paths(result)) == (".\n", ["next.txt"])
+                assert (tmp_path / out / "next.txt").read_text() == "2"
+                [listed] = Caller().json("session", "list", "--json", one)["sessions"]
+                assert listed["label"] == "kept"
+        finally:
+            Caller()("session", "stop", copy)
+
+
 def test_a_label_is_listed_and_in_every_event(audit):
     label = 'tenant "é"'
     with Session(Caller(), "--label", label) as session:
