@@ -31,6 +31,9 @@ class Sleeper(Session):
     def __init__(self, caller, *flags):
         super().__init__(caller, *flags)
         assert self.sh(FURNISH)["exit_code"] == 0
+        self.survey()
+
+    def survey(self):
         self.files = self.sh(SURVEY)["stdout"]
         assert self.files.endswith("kept\nshared\ntemporary\nend\n"), self.files
 
@@ -43,10 +46,13 @@ class Sleeper(Session):
         listed = self.caller.json("session", "list", "--json", self.id)["sessions"]
         return listed[0] if listed else {}
 
-    def fork(self):
+    def alias(self, copy_id):
         copy = object.__new__(Sleeper)
-        vars(copy).update(vars(self), id=self.must("fork")["id"])
+        vars(copy).update(vars(self), id=copy_id)
         return copy
+
+    def fork(self):
+        return self.alias(self.must("fork")["id"])
 
     def check(self):
         """No file is lost, and the memory only if the result says so. Returns that result."""
