@@ -99,6 +99,9 @@ static const char **make_argv(struct arena *arena, const struct runsc *runsc,
         json_add_string(argv, NULL, "--directfs=false");
     if (runsc->setuid && runsc->release >= KNOWS_ALLOW_SUID)
         json_add_string(argv, NULL, "--allow-suid");
+    /* Or one open connection would make a checkpoint fail. Later releases have it by default. */
+    if (runsc_can_checkpoint(runsc))
+        json_add_string(argv, NULL, "--net-disconnect-ok");
     if (command->traced)
         json_add_string(argv, NULL, "--pod-init-config=" TRACE_CONFIG);
     for (const char *const *word = command->words; *word; word++)

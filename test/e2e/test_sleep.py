@@ -8,7 +8,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lab import BUSYBOX_ROOT, CACHE, RUNMOAT, output, run, wait_for
+from lab import BUSYBOX_ROOT, CACHE, DEBIAN_ROOT, RUNMOAT, output, run, wait_for
 from lab.internet import PUBLIC
 from lab.jobs import ALICE, BOB, Caller, Pool, Session
 from lab.leftovers import processes
@@ -264,3 +264,49 @@ def test_a_working_directory_sleeps_but_is_not_forked(profile, tmp_path):
         work.unlink()
         (tmp_path / "moved").rename(work)
         assert not session.check()["restarted"]
+
+
+HOLD = """
+import mmap, os, pty, socket, sqlite3, subprocess, tempfile, threading, time
+server = socket.create_server(("127.0.0.1", 8000))
+near = socket.create_connection(("127.0.0.1", 8000)); other, _ = server.accept()
+far = socket.create_connection(("api.example.test", 80))
+master, slave = pty.openpty()
+log = open("log", "w"); log.write("one "); log.flush()
+page = open("page", "w+b"); page.truncate(9); mapped = mmap.mmap(page.fileno(), 9); mapped[:1] = b"a"
+child = subprocess.Popen(["cat"], stdin=-1, stdout=-1, bufsize=0)
+db = sqlite3.connect("db"); db.execute("create table t (x)"); db.execute("insert into t values (7)")
+"""
+USE = """
+near.send(b"near"); child.stdin.write(b"child"); os.write(slave, b"pty"); mapped[1:2] = b"b"
+socket.create_connection(("127.0.0.1", 8000)).close()
+log.write("two"); log.flush(); db.commit(); far.settimeout(30)
+try:
+    ended = far.send(b"x") and not far.recv(1)
+except ConnectionError:
+    ended = True
+print(other.recv(9), child.stdout.read(5), os.read(master, 9), open("log").read(), ended)
+print(open("page", "rb").read(2), db.execute("select x from t").fetchall())
+"""
+
+
+def test_what_a_process_has_open_works_after_a_sleep_and_a_fork(internet, profile):
+    def cell(one, code):
+        result = caller.json("session", "run", one, "--json", input=code)
+        assert (result["exception"], result["restarted"]) == (None, False), result
+        return result["stdout"]
+
+    internet.names["api.example.test"] = [PUBLIC]
+    caller = Caller(profile=profile(network={"allow": ["api.example.test:80"]}))
+    expected = "b'near' b'child' b'pty' one two True\nb'ab' [(7,)]\n"
+    with Session(caller, f"--rootfs={DEBIAN_ROOT}") as session:
+        cell(session.id, HOLD)
+        copy = caller("session", "fork", session.id, check=True).stdout.strip()
+        assert session("sleep")["reason"] == "exited"
+        assert [cell(one, USE) for one in (session.id, copy)] == [expected] * 2
+        caller("session", "stop", copy, check=True)
+
+        # Not every gVisor can store this, and then the session must stay as it is.
+        cell(session.id, "gone = tempfile.TemporaryFile(); gone.write(b'gone'); gone.flush()")
+        print(session("sleep"))
+        assert cell(session.id, "gone.seek(0); print(gone.read())") == "b'gone'\n"
