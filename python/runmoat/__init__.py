@@ -17,6 +17,8 @@ from runmoat.results import (
 )
 from runmoat.sync import Session, run_command, run_python
 
+__version__ = "0.2.0"
+
 __all__ = [
     "AsyncSession",
     "CallOptions",

@@ -8,12 +8,13 @@ import inspect
 import os
 import posixpath
 import re
+from asyncio.subprocess import DEVNULL
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from runmoat.cli import Cli, StrPath, checked
+from runmoat.cli import Cli, StrPath, checked, complaint
 from runmoat.errors import FileError, SandboxError, SessionGone
 from runmoat.options import (
     CallOptions,
@@ -26,10 +27,11 @@ from runmoat.options import (
 )
 from runmoat.results import Directory, Display, Entry, Json, Listing, Result, SessionInfo
 
-_PATH_ERRORS = (
-    *(errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP),
-    *(errno.EROFS, errno.ENOSPC, errno.EFBIG, errno.ENAMETOOLONG),
-)
+# Each with the words in which runmoat describes it.
+_PATH_ERRORS = {errno.ENOENT: "Not found", errno.EACCES: "Access refused"} | {
+    getattr(errno, name): os.strerror(getattr(errno, name))
+    for name in ("EISDIR", "ENOTDIR", "ELOOP", "EROFS", "ENOSPC", "EFBIG", "ENAMETOOLONG")
+}
 
 
 async def _call(
@@ -114,9 +116,9 @@ def path_errors() -> Iterator[None]:
         raise
     except SandboxError as error:
         name = error.result.raw.get("errno") if error.result else None
-        for code in _PATH_ERRORS:
+        for code, words in _PATH_ERRORS.items():
             # A read has the file on stdout, so only its message names the cause.
-            if name == errno.errorcode[code] or str(error).endswith(os.strerror(code)):
+            if name == errno.errorcode[code] or str(error).endswith(words):
                 raise FileError(str(error), code) from None
         raise
 
@@ -226,10 +228,23 @@ class AsyncSession:
         """Forgets a context's variables. The files stay."""
         await self._ask("context", "restart", context)
 
-    async def read(self, path: StrPath) -> bytes:
-        verb = self._verb("get")
-        with path_errors():
-            return await self.cli.output(*verb, "--out=-", _absolute(path))
+    async def read(self, path: StrPath, *, offset: int = 0, size: int | None = None) -> bytes:
+        """A file's bytes, or at most `size` of them. Only that many are held in memory."""
+        if offset < 0 or (size is not None and size < 0):
+            raise ValueError("an offset or a size cannot be negative")
+        verb, content = self._verb("get"), bytearray()
+        async with self.cli.spawn(*verb, "--out=-", _absolute(path), stdin=DEVNULL) as process:
+            assert process.stdout and process.stderr
+            while chunk := await process.stdout.read(256 * 1024):
+                content += chunk[offset:]
+                offset = max(offset - len(chunk), 0)
+                if size is not None and len(content) >= size:
+                    return bytes(content[:size])
+            stderr = await process.stderr.read()
+            if await process.wait() != 0:
+                with path_errors():
+                    raise complaint(process.returncode, stderr)
+        return bytes(content)
 
     async def write(self, path: StrPath, content: bytes | str) -> None:
         """Replaces the file whole, and makes its directories."""

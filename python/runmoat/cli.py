@@ -16,7 +16,7 @@ from runmoat.results import Directory, Json, Result
 StrPath = str | PathLike[str]
 Stream = int | IO[bytes] | None
 
-_GONE = re.compile(r"you have no session |the session \S+ has ended")
+_GONE = re.compile("you have no session |the session has ended")
 
 
 def failure(message: str, result: Result | None = None) -> SandboxError:

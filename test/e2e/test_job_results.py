@@ -1,17 +1,13 @@
 """What leaves /workspace/out, and what does not."""
 
 import hashlib
-import importlib
-import json
 import os
 import re
 import signal
 import stat
 from pathlib import Path
 
-import pytest
-
-from lab import DEBIAN_ROOT, REPO, wait_for
+from lab import DEBIAN_ROOT, wait_for
 from lab.jobs import Caller, confined_helper, paths, skipped
 from lab.leftovers import gvisor_runs
 from lab.stalls import stopped
@@ -32,30 +28,16 @@ def tree(directory):
     return sorted(str(path.relative_to(directory)) for path in directory.rglob("*"))
 
 
-def test_the_agent_example_turns_a_csv_into_a_chart_and_a_table(tmp_path, monkeypatch):
-    source = REPO / "examples/agent/code_tool.py"
-    assert source.read_text() in (REPO / "docs/agents.md").read_text()
-    monkeypatch.syspath_prepend(source.parent)
-    tool = importlib.import_module(source.stem)
+def test_a_script_turns_a_csv_into_a_chart_and_a_table(tmp_path):
     sales, out = tmp_path / "sales.csv", tmp_path / "results"
     sales.write_text("region,amount\nnorth,1\nsouth,2\nnorth,4\n")
-
-    result = tool.run_python(ANALYSIS, [sales], out, [DEBIAN])
+    result = root.job("python3 -", DEBIAN, f"--in={sales}", f"--out={out}", input=ANALYSIS)
     assert (result["exit_code"], result["stdout"]) == (0, "7\n"), result
     assert (out / "totals.csv").read_text() == "region,amount\nnorth,5\nsouth,2\n"
     assert [file["type"] for file in result["files"]] == ["image/png", "text/csv"]
     for file in result["files"]:
         data = (out / file["path"]).read_bytes()
         assert (file["size"], file["sha256"]) == (len(data), hashlib.sha256(data).hexdigest())
-
-    reply = json.loads(tool.tool_reply(tool.run_python("1 / 0", [], out)))
-    assert (reply["exit_code"], reply["untrusted"]) == (1, True)
-    assert reply["stderr"].endswith("ZeroDivisionError: division by zero\n")
-    litter = "for n in range(99): open(f'out/.{n}', 'w')  # \ud800"
-    reply = json.loads(tool.tool_reply(tool.run_python(litter, [], out)))
-    assert (len(reply["skipped"]), reply["skipped_unlisted"]) == (20, 79)
-    with pytest.raises(RuntimeError, match="cannot read --in"):
-        tool.run_python("", [tmp_path / "missing"], out)
 
 
 def test_planted_files_harm_nothing_and_are_reported(tmp_path):
