@@ -1,0 +1,3 @@
+from runmoat.mcp.main import main
+
+main()
