@@ -10,7 +10,7 @@ import pytest
 from lab import RUNMOAT, packages, run, stalls, standin, wait_for
 from lab.client import CUT_OR_REFUSED, Client
 from lab.internet import OTHER, PUBLIC, RESOLVER
-from lab.jobs import ALICE, BOB, Caller, Pool, Session
+from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, Session
 from lab.sandbox import gateway_pids, kernel_pids, notices
 from lab.terminal import Terminal
 
@@ -82,6 +82,18 @@ def test_a_job_seals_itself(internet, profile, audit):
     assert len(internet.requests) == 3
     # With no rule there is no dialler, and nothing to close.
     assert Caller().job(SEAL)["exit_code"] == 0
+
+
+def test_a_seal_ends_what_a_person_allowed(internet, profile):
+    name = profile(OPT_IN, job={"ask": True})
+    fetch = "wget -qO /dev/null http://{}/; echo status=$?"
+    script = "; ".join([fetch.format(WWW), SEAL, fetch.format(WWW), fetch.format(ELSE)])
+    with Terminal(RUNMOAT, "--profile", name, "job", BUSYBOX, "--ask", "sh", "-c", script) as tty:
+        tty.expect(f"reach {WWW}:80 for this run?")
+        tty.type("y\r")
+        assert tty.wait() == 0
+    assert [part[0] for part in tty.text.split("status=")[1:]] == ["0", "1", "1"]
+    assert (tty.text.count("[y/N]"), len(internet.requests)) == (1, 1)
 
 
 def test_bad_picks_start_nothing(profile, audit):
