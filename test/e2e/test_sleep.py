@@ -273,7 +273,8 @@ near = socket.create_connection(("127.0.0.1", 8000)); other, _ = server.accept()
 far = socket.create_connection(("api.example.test", 80))
 master, slave = pty.openpty()
 log = open("log", "w"); log.write("one "); log.flush()
-page = open("page", "w+b"); page.truncate(9); mapped = mmap.mmap(page.fileno(), 9); mapped[:1] = b"a"
+page = open("page", "w+b"); page.truncate(9); mapped = mmap.mmap(page.fileno(), 9)
+mapped[:1] = b"a"
 child = subprocess.Popen(["cat"], stdin=-1, stdout=-1, bufsize=0)
 db = sqlite3.connect("db"); db.execute("create table t (x)"); db.execute("insert into t values (7)")
 """

@@ -28,11 +28,11 @@ Host guest
 
 QEMU = f"""
     qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 3072
-    -nodefaults -no-reboot -display none -serial stdio -device virtio-rng
+    -nodefaults -display none -serial stdio -device virtio-rng
     -drive file={HOME}/disk.img,format=raw,if=virtio,snapshot=on
     -nic user,model=virtio,restrict=on,hostfwd=tcp:127.0.0.1:2222-:22
     -kernel {HOME}/vmlinuz -initrd {HOME}/initrd.img
-    -append 'root=/dev/vda rw console=ttyS0 quiet panic=1 net.ifnames=0 mitigations=off
+    -append 'root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off
              fsck.mode=skip cryptomgr.notests no_timer_check'
 """
 
