@@ -117,7 +117,10 @@ add_handlers() {
 
 prove() {
     for profile; do
-        engine doctor --profile "$profile" >&2 || return
+        report=$(engine doctor --profile "$profile")
+        status=$?
+        echo "$report" | grep -E '^  (FAIL|warn) |^ +Fix: ' >&2
+        [ $status = 0 ] || refuse "doctor fails the handler for $profile" || return
     done
 }
 
@@ -146,13 +149,14 @@ apply() {
     return 1
 }
 
-programs_in_use() { find /proc/[0-9]*/exe -maxdepth 0 -exec stat -c %N {} + 2>/dev/null; }
+# For a process with another root, a path starts at the mount that holds the program.
+programs_in_use() { stat -c %N /proc/[0-9]*/exe 2>/dev/null; }
 
 tidy() {
     in_use=$(programs_in_use)
     for old in "$home"/releases/*; do
         case "$in_use $(realpath "$home/current")/" in
-        *"$old/"*) ;;
+        *"/releases/${old##*/}/"*) ;;
         *) rm -rf "$old" && say "removed the release ${old##*/}, which nothing runs any more" ;;
         esac
     done
@@ -164,7 +168,7 @@ tidy() {
 # A container that has ended still needs runmoat for its `delete`.
 is_idle() {
     containers=$("$release/runmoat" list --all --quiet) && [ -z "$containers" ] &&
-        ! programs_in_use | grep -q "$home/releases/[^/]*/runmoat"
+        ! programs_in_use | grep -q '/releases/[^/]*/runmoat'
 }
 
 # containerd is not restarted: the handlers that it remembers now lead nowhere.

@@ -4,6 +4,7 @@ The guest is slow, so only kubelet, containerd and the tests run there. The API 
 lab, and SSH carries the two connections between them.
 """
 
+import os
 from types import MappingProxyType
 
 from lab import CACHE, REPO
@@ -53,6 +54,11 @@ class GuestNode(Kube):
 
     def _start_api_server(self):
         output(BIN / "kubectl", "get", "--raw", "/readyz")
+
+    def _start_node(self):
+        # Go's idle threads and its collector are dear under emulation.
+        os.environ.update(GOMAXPROCS="1", GOGC="400", GODEBUG="asyncpreemptoff=1")
+        super()._start_node()
 
     def _add_objects(self):
         """The other half has."""
