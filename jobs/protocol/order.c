@@ -121,17 +121,24 @@ int order_read(struct arena *arena, const struct json *message, struct order *re
 
 const char *order_find_revised(const struct order *order)
 {
-    if (order->ask && order->kind == ORDER_CALL)
-        return "--ask";
-    return order->cwd                         ? "--cwd"
-           : order->terminal                  ? "-t"
-           : order->to                        ? "--to"
-           : order->list                      ? "ls"
-           : order->anywhere                  ? "get outside " WORKSPACE_OUT
-           : order->steered                   ? "--control"
-           : order->changed && order->collect ? "--changed"
-           : order->allow                     ? "--allow"
-                                              : NULL;
+    const struct {
+        bool asked;
+        const char *name;
+    } additions[] = {
+        { order->ask && order->kind != ORDER_JOB, "--ask" },
+        { order->label, "--label" },
+        { order->cwd, "--cwd" },
+        { order->terminal, "-t" },
+        { order->steered, "--control" },
+        { order->to, "--to" },
+        { order->list, "ls" },
+        { order->anywhere, "get outside " WORKSPACE_OUT },
+        { order->changed && order->collect, "--changed" },
+    };
+    for (size_t i = 0; i < LENGTH(additions); i++)
+        if (additions[i].asked)
+            return additions[i].name;
+    return NULL;
 }
 
 const char *order_home(const struct order *order)

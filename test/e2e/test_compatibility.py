@@ -246,6 +246,14 @@ def test_a_session_serves_the_other_version(server, client, tmp_path, leftovers)
         assert call("exec", "--time=1s", "--", "sleep", "99")["reason"] == "timeout"
         assert paths(call("get", f"--out={tmp_path}/out")) == ["all.txt"]
         assert (tmp_path / "out/all.txt").read_text() == "typed\nput\n"
+        if server == RELEASE:
+            # It would ignore these, and do something else.
+            for words in ["exec", "--cwd=/tmp", "pwd"], ["put", "--to=/tmp", tmp_path], ["ls"]:
+                assert "an older release" in call(*words)["error"]
+            # This moves the directory that its socket is in.
+            newer = caller("session", "start", BUSYBOX, check=True).stdout.strip()
+            assert sorted(listed()) == sorted([name, newer])
+            caller("session", "stop", newer, check=True)
         caller("session", "stop", name, check=True)
         assert listed() == []
         leftovers.check()

@@ -44,7 +44,7 @@ def test_a_container_needs_only_the_sockets(docker):
     with Pool(), Session(Caller(BOB)):
         done = inside(SCRIPT, f"--user={ALICE}", f"--group-add={group()}")
         assert (done.stdout.split(), done.returncode) == (["1", "20", "21", "0"], 0), done
-        assert "pool of your group's" in inside(f"runmoat job {BUSYBOX} true", "--user=1").stderr
+        assert "pool of your group's" in inside("runmoat job true", "--user=1").stderr
         assert "offers --profile default" in inside("runmoat --profile agent job true").stderr
         assert sorted(os.listdir(SOCKETS)) == ["default.sock", "sessions"]
 

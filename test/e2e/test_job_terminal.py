@@ -15,7 +15,7 @@ from contextlib import contextmanager
 import pytest
 
 from lab import wait_for
-from lab.jobs import BUSYBOX, Caller, Session
+from lab.jobs import ALICE, BUSYBOX, Caller, Session, home
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +79,10 @@ def steered(caller, verb, *args):
 WAIT_FOR_RESIZE = "trap 'stty size; exit 3' WINCH; echo wait$((1+1)); while :; do sleep 0.1; done"
 
 
-def test_a_shell_is_interactive():
-    with at_terminal(Caller(), "job", BUSYBOX, "-t", "sh") as (screen, client):
+def test_a_shell_is_interactive(profile, tmp_path):
+    work = home(tmp_path, ALICE)
+    caller = Caller(profile=profile(job={"workdirs": [str(work)]}))
+    with at_terminal(caller, "job", BUSYBOX, "--workdir", work, "-t", "sh") as (screen, client):
         screen.expect(b"$ ")
         screen.type(b"stty size; echo $TERM; test -t 0 -a -t 1 -a -t 2 && echo all$((1+2))\r")
         screen.expect(b"30 100\r\nxterm-256color\r\nall3\r\n")
@@ -96,8 +98,9 @@ def test_a_shell_is_interactive():
         screen.expect(b"wait2")
         screen.resize(50, 132)
         screen.expect(b"50 132\r\n")
-        screen.type(b"exit 7\r")
+        screen.type(b"echo made >file; exit 7\r")
         assert client.wait(60) == 7
+    assert (work / "file").read_text() == "made\n"
 
 
 def test_a_terminal_is_put_back_and_its_processes_end(session):

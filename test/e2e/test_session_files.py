@@ -39,7 +39,7 @@ def read(session, path):
     return subprocess.run(command, capture_output=True, check=False)
 
 
-def test_ordinary_files_come_out_and_active_ones_are_marked(tmp_path, profile):
+def test_ordinary_files_come_out_and_active_ones_are_marked(tmp_path):
     given = tmp_path / "given"
     given.mkdir()
     for name, (content, _, _) in TEXTS.items():
