@@ -22,6 +22,9 @@
 struct restoration {
     const char *files;
     const char *memory; /* or NULL, to boot */
+    /* That has a caller's processes, which run as soon as they are restored. So this waits for
+     * "start", when they are on record, on the clock and without the secrets that are withheld. */
+    bool used;
 };
 
 /* `scratch` is that of the sandbox `id`, in which nothing runs. Writes at most `most` bytes. */

@@ -36,7 +36,7 @@ static void add_variables(const struct job_sandbox *sandbox, struct json *terms)
         return;
     const char **passed = json_as_strings(&arena, json_get(plan.process, "env"));
     JSON_FOREACH(variable, sandbox->env)
-        if (text_in(variable->text, passed))
+        if (text_in(variable->text, passed) || text_after(variable->text, "HOME="))
             json_add_copy(kept, NULL, variable);
 }
 

@@ -240,6 +240,7 @@ int job_snapshot_restore(struct job_sandbox *sandbox, const char *directory, boo
     const struct restoration restoration = {
         path_from(sandbox->arena, directory, SNAPSHOT_FILES),
         with_memory ? path_from(sandbox->arena, directory, SNAPSHOT_MEMORY) : NULL,
+        sandbox->woken,
     };
     sandbox->bundle.restoration = &restoration;
     int r = job_sandbox_boot(sandbox, err);

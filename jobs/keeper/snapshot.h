@@ -22,6 +22,7 @@ bool job_snapshot_resume(const struct job_sandbox *sandbox);
 const char *job_snapshot_find_flaw(const struct job_sandbox *sandbox, const char *directory,
                                    const struct json *manifest);
 bool job_snapshot_has_whole_files(const char *directory, const struct json *manifest);
-/* Boots a planned sandbox from it, and waits for that. After a failure it can be planned again. */
+/* Boots a planned sandbox from it, and waits for that. After a failure it can be planned again. A
+ * session's own memory is restored only by job_sandbox_start. */
 MUST_CHECK int job_snapshot_restore(struct job_sandbox *sandbox, const char *directory,
                                     bool with_memory, struct error *err);

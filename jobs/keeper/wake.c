@@ -12,6 +12,7 @@
 #include "jobs/keeper/session.h"
 #include "jobs/keeper/snapshot.h"
 #include "jobs/protocol/sockets.h"
+#include "shim/record.h"
 
 #define LOCK_WAIT_USEC TRANSFER_USEC
 #define LOCK_RETRY_USEC (10 * USEC_PER_MS)
@@ -185,7 +186,6 @@ static int prepare(struct session *session, struct offer offer, const struct ord
     return r < 0 ? r : clear_remains(sandbox, err);
 }
 
-/* A restored guest runs at once, so the gateway has its pick from the start. */
 static int plan_again(const struct session *session, struct error *err)
 {
     const struct json *now = json_get(session->stored.record, "now");
@@ -219,26 +219,6 @@ static const char *find_loss(const struct session *session)
     return job_snapshot_find_flaw(session->sandbox, stored_snapshot(stored), manifest);
 }
 
-/* Sets `loss` if only the files came back. */
-static int restore(struct session *session, struct error *err)
-{
-    struct job_sandbox *sandbox = session->sandbox;
-    const char *snapshot = stored_snapshot(&session->stored);
-    int r = plan_again(session, err);
-    if (r >= 0)
-        session->loss = find_loss(session);
-    for (int attempt = 1; r >= 0; attempt++) {
-        r = job_snapshot_restore(sandbox, snapshot, !session->loss, err);
-        if (r >= 0 || session->loss)
-            break;
-        if (attempt == RESTORE_ATTEMPTS)
-            session->loss = arena_printf(sandbox->arena, "%.300s", err->text);
-        session->notices = json_new(sandbox->arena, JSON_ARRAY);
-        r = plan_again(session, err);
-    }
-    return r;
-}
-
 static int start_clock(const struct session *session, struct order order, struct error *err)
 {
     struct job_sandbox *sandbox = session->sandbox;
@@ -255,6 +235,33 @@ static int start_clock(const struct session *session, struct order order, struct
         LARGER(SMALLER(life, most - SMALLER(most, session->awake_before)), 1);
     r = job_sandbox_take(sandbox, &order, &plan, err);
     return r < 0 ? r : job_sandbox_start(sandbox, &order, &plan, err);
+}
+
+/* Sets `loss` if only the files came back. */
+static int restore(struct session *session, const struct order *order, struct error *err)
+{
+    struct job_sandbox *sandbox = session->sandbox;
+    const char *snapshot = stored_snapshot(&session->stored);
+    int r = plan_again(session, err);
+    if (r >= 0)
+        session->loss = find_loss(session);
+    for (int attempt = 1; r >= 0; attempt++) {
+        r = job_snapshot_restore(sandbox, snapshot, !session->loss, err);
+        if (r >= 0)
+            r = start_clock(session, *order, err);
+        /* A start that the sandbox's death has cut short is no failure to a monitor. */
+        if (r >= 0 && sandbox->state.ledger->reason != REASON_NONE)
+            r = fail(err, -EIO, "its sandbox ended at once: %s",
+                     reason_name(sandbox->state.ledger->reason));
+        if (r >= 0 || session->loss)
+            break;
+        job_sandbox_destroy(sandbox);
+        if (attempt == RESTORE_ATTEMPTS)
+            session->loss = arena_printf(sandbox->arena, "%.300s", err->text);
+        session->notices = json_new(sandbox->arena, JSON_ARRAY);
+        r = plan_again(session, err);
+    }
+    return r;
 }
 
 static void take_over_record(struct session *session)
@@ -308,9 +315,7 @@ static int rouse(struct session *session, const struct offer *offer, const struc
     take_over_record(session);
     int r = prepare(session, *offer, order, err);
     if (r >= 0)
-        r = restore(session, err);
-    if (r >= 0)
-        r = start_clock(session, *order, err);
+        r = restore(session, order, err);
     /* Or every copy would draw the same random numbers. */
     if (r >= 0 && !session->loss && json_get_bool(json_get(session->stored.record, "now"), "copy"))
         r = job_sandbox_tell_interpreter(session->sandbox, "reseed", NULL, err);

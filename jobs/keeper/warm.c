@@ -1,7 +1,9 @@
 #include "jobs/keeper/warm.h"
 
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -11,17 +13,20 @@
 #include "jobs/keeper/snapshot.h"
 
 #define MANIFEST "manifest.json"
+#define FAILURES "/run/runmoat/cache/warm"
 #define PRELOAD_USEC (240 * USEC_PER_SEC)
 
 enum {
-    WARM_VERSION = 1
+    WARM_VERSION = 1,
+    RETRY_SECONDS = 60
 };
 
 struct warm {
     struct job_sandbox *sandbox;
     const struct offer *offer;
     const char *path, *snapshot;
-    const char *key; /* all of the offer that goes into it */
+    const char *key;     /* all of the offer that goes into it */
+    const char *failure; /* a file that says why it could not be made, if it could not */
     int lock;
 };
 
@@ -88,6 +93,27 @@ static int store(const struct warm *warm, const struct job_sandbox *model, struc
     return r < 0 ? fail_code(err, r, "cannot write to %s", warm->snapshot) : 0;
 }
 
+/* Or with a full disk, every job would wait its turn to import the modules in vain. */
+static bool has_just_failed(const struct warm *warm, struct error *err)
+{
+    BUFFER(text);
+    struct stat status;
+    if (stat(warm->failure, &status) < 0 || time(NULL) - status.st_mtime > RETRY_SECONDS ||
+        file_read(AT_FDCWD, warm->failure, MIB, &text) < 0 ||
+        !text_after(buffer_text(&text), warm->key))
+        return false;
+    error_set(err, "%s", text_after(text.data, warm->key));
+    return true;
+}
+
+static void note_failure(const struct warm *warm, const struct error *err)
+{
+    const char *text = arena_printf(warm->sandbox->arena, "%s%s", warm->key, err->text);
+    if (file_make_directories(FAILURES, 0700) < 0 ||
+        file_replace(AT_FDCWD, warm->failure, 0600, text, strlen(text)) < 0)
+        return; /* only slower */
+}
+
 /* Gives 1 if the modules are fine, but the snapshot could not be made. */
 static int make(const struct warm *warm, struct error *err)
 {
@@ -102,6 +128,7 @@ static int make(const struct warm *warm, struct error *err)
     int r = preload(&model, warm->offer->preload, err);
     if (r >= 0 && store(warm, &model, err) < 0) {
         file_remove_tree(AT_FDCWD, warm->snapshot);
+        note_failure(warm, err);
         r = 1;
     }
     job_sandbox_destroy(&model);
@@ -124,7 +151,7 @@ static int provide(const struct warm *warm, struct error *err)
         return r;
     r = take_lock(warm, LOCK_EX, err);
     if (r == 0 && !is_current(warm))
-        r = make(warm, err);
+        r = has_just_failed(warm, err) ? 1 : make(warm, err);
     /* Another keeper may replace it in between, and then it is no older. */
     return r != 0 ? r : take_lock(warm, LOCK_SH, err);
 }
@@ -132,17 +159,21 @@ static int provide(const struct warm *warm, struct error *err)
 int warm_boot(struct job_sandbox *sandbox, const struct offer *offer, struct error *err)
 {
     struct arena *arena = sandbox->arena;
-    const char *path = arena_printf(arena, WARM_DIRECTORY "/%s/%s", offer->pool,
-                                    sandbox->kind == ORDER_JOB ? "job" : "session");
+    const char *kind = sandbox->kind == ORDER_JOB ? "job" : "session";
+    const char *path = arena_printf(arena, WARM_DIRECTORY "/%s/%s", offer->pool, kind);
     sandbox->rehearses = true;
     int r = plan_sandbox(sandbox, NULL, err);
     if (r < 0)
         return r;
     r = file_make_directories(path, 0700);
     CLOSED int lock = r < 0 ? r : file_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0, 0);
-    const struct warm warm = {
-        sandbox, offer, path, path_from(arena, path, "snapshot"), make_key(sandbox, offer), lock
-    };
+    const struct warm warm = { sandbox,
+                               offer,
+                               path,
+                               path_from(arena, path, "snapshot"),
+                               make_key(sandbox, offer),
+                               arena_printf(arena, FAILURES "/%s.%s", offer->pool, kind),
+                               lock };
     r = provide(&warm, err);
     if (r < 0 || (r == 0 && job_snapshot_restore(sandbox, warm.snapshot, true, err) >= 0))
         return r;

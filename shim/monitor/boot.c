@@ -52,6 +52,7 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
         return r;
     const struct restoration *restoration = bundle->restoration;
     sandbox->image = restoration ? restoration->memory : NULL;
+    sandbox->restores_at_start = sandbox->image && restoration->used;
     bool keeps = sandbox->plan->layer != NULL;
     r = keeps ? keep_open(monitor->profile, bundle, &sandbox->keep, err) : 0;
     bundle_close(bundle);
@@ -148,6 +149,10 @@ static void advance(struct sandbox *sandbox)
         return;
     }
     int r = boot_prepare_guest(sandbox, &err);
+    if (r >= 0 && sandbox->restores_at_start) {
+        complete(monitor, PHASE_PARKED);
+        return;
+    }
     if (r >= 0)
         r = sandbox->image ? runsc_restore(&monitor->runsc, sandbox->image, &starter, &err)
                            : runsc_start(&monitor->runsc, NULL, &starter, &err);

@@ -76,6 +76,8 @@ static void on_saved(struct monitor *monitor, const struct outcome *outcome)
     BUFFER(names);
     struct sandbox *sandbox = sandbox_of(monitor);
     int r = outcome->result;
+    if (r < 0)
+        runsc_explain_checkpoint(outcome->process, outcome->err);
     if (r >= 0 && !sandbox->network)
         return;
     if (r >= 0) {

@@ -200,10 +200,11 @@ static int start(const struct request *request, struct error *err)
         return r;
 
     monitor_set_phase(monitor, PHASE_STARTING);
-    if (monitor->uses_agent)
+    if (monitor->uses_agent && !sandbox->restores_at_start)
         return request->fds->count > 1 ? run_job(sandbox, request->fds->fds[1], err) : 0;
     struct runsc_task starter;
-    r = runsc_start(&monitor->runsc, NULL, &starter, err);
+    r = sandbox->image ? runsc_restore(&monitor->runsc, sandbox->image, &starter, err)
+                       : runsc_start(&monitor->runsc, NULL, &starter, err);
     if (r < 0)
         return r;
     task_watch(monitor, &starter, on_started, TASK_BRIEF);

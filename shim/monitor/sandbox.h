@@ -36,6 +36,7 @@ struct sandbox {
     struct error boot_error;
 
     const char *image; /* the memory that it starts from, or NULL */
+    bool restores_at_start;
     struct checkpoint *checkpoint;
 
     struct keep keep; /* if the plan has a layer */

@@ -233,6 +233,17 @@ int runsc_checkpoint(const struct runsc *runsc, const char *directory, struct ru
     return launch(runsc, &(struct runsc_call){ words }, ret, err);
 }
 
+void runsc_explain_checkpoint(const struct runsc_task *task, struct error *err)
+{
+    BUFFER(log);
+    fd_read_back(task->log, MIB, &log);
+    err->text[strcspn(err->text, "\n")] = '\0';
+    if (strstr(buffer_text(&log), "no space left on device"))
+        error_set(err, "%s", error_describe(ENOSPC));
+    else if (strstr(buffer_text(&log), "deleted and invalidated dentries"))
+        error_set(err, "a process holds a deleted file open, which this runsc cannot store");
+}
+
 int runsc_restore(const struct runsc *runsc, const char *directory, struct runsc_task *ret,
                   struct error *err)
 {

@@ -57,6 +57,8 @@ bool runsc_can_checkpoint(const struct runsc *runsc);
 /* Of a sandbox's first container, which then runs on or stays paused. */
 MUST_CHECK int runsc_checkpoint(const struct runsc *runsc, const char *directory,
                                 struct runsc_task *ret, struct error *err);
+/* After one that failed: puts the cause in place of runsc's pages of stack. */
+void runsc_explain_checkpoint(const struct runsc_task *task, struct error *err);
 /* In place of runsc_start. */
 MUST_CHECK int runsc_restore(const struct runsc *runsc, const char *directory,
                              struct runsc_task *ret, struct error *err);

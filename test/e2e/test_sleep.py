@@ -215,7 +215,7 @@ def test_a_hog_or_a_crash_costs_only_the_variables(profile, audit, leftovers):
 
 def test_names_pick_and_seal_last_and_a_secret_does_not(internet, profile, tmp_path):
     def get(host):
-        return session.sh(f"wget -qO- -T 10 http://{host}/v1/a")["exit_code"] == 0
+        return session.sh(f"wget -qO- http://{host}/v1/a")["exit_code"] == 0
 
     names = [f"{word}.example.test" for word in ("api", "two", "three")]
     internet.names.update({name: [PUBLIC] for name in names})
@@ -309,5 +309,7 @@ def test_what_a_process_has_open_works_after_a_sleep_and_a_fork(internet, profil
 
         # Not every gVisor can store this, and then the session must stay as it is.
         cell(session.id, "gone = tempfile.TemporaryFile(); gone.write(b'gone'); gone.flush()")
-        print(session("sleep"))
+        slept = session("sleep")
+        print(slept["reason"])
+        assert slept["reason"] == "exited" or "holds a deleted file open" in slept["error"], slept
         assert cell(session.id, "gone.seek(0); print(gone.read())") == "b'gone'\n"
