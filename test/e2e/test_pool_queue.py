@@ -107,7 +107,7 @@ def test_a_queue_cannot_get_past_the_pools_limits(faulty, audit, flags, second):
     [
         ({"passed": "link"}, "not a caller's connection"),
         ({"passed": "listener"}, "not a caller's connection"),
-        ({"action": 4}, "malformed"),
+        ({"action": 5}, "malformed"),
     ],
     ids=["link", "listener", "action"],
 )

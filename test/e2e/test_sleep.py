@@ -272,6 +272,7 @@ server = socket.create_server(("127.0.0.1", 8000))
 near = socket.create_connection(("127.0.0.1", 8000)); other, _ = server.accept()
 far = socket.create_connection(("api.example.test", 80))
 master, slave = pty.openpty()
+unix = socket.socket(socket.AF_UNIX); unix.bind("\\0abstract"); unix.listen()
 log = open("log", "w"); log.write("one "); log.flush()
 page = open("page", "w+b"); page.truncate(9); mapped = mmap.mmap(page.fileno(), 9)
 mapped[:1] = b"a"
@@ -281,6 +282,7 @@ db = sqlite3.connect("db"); db.execute("create table t (x)"); db.execute("insert
 USE = """
 near.send(b"near"); child.stdin.write(b"child"); os.write(slave, b"pty"); mapped[1:2] = b"b"
 socket.create_connection(("127.0.0.1", 8000)).close()
+socket.socket(socket.AF_UNIX).connect("\\0abstract")
 log.write("two"); log.flush(); db.commit(); far.settimeout(30)
 try:
     ended = far.send(b"x") and not far.recv(1)
