@@ -13,6 +13,7 @@
 
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define KEEP_REMEDY "an operator can list it in env.keep"
+#define NAMESPACE_REMEDY "an operator can label the namespace runmoat-secret-variables=allowed"
 
 enum {
     STAND_IN_SIZE = 32,
@@ -153,16 +154,19 @@ static const char *judge_variable(struct rewrite *rw, const char *name, const ch
         note(rw, ASKED, shown, NULL, "dropped variable %s: the profile's env.drop lists it", shown);
         return NULL;
     }
-    if (matches(policy->keep, name))
+    bool marked = strstr(value, WITHHELD_MARK);
+    if (!marked && matches(policy->keep, name))
         return redirect_file(rw, name, value);
-    const char *why = find_secret(rw, span_of_text(name), span_of_text(value));
+    const char *why = marked ? "it comes from a Kubernetes Secret"
+                             : find_secret(rw, span_of_text(name), span_of_text(value));
+    const char *remedy = marked ? NAMESPACE_REMEDY : KEEP_REMEDY;
     if (why && !brokered && needs_stand_in(rw, name)) {
-        note(rw, ASKED, shown, KEEP_REMEDY,
+        note(rw, ASKED, shown, remedy,
              "gave variable %s a random value, so that a server stays locked: %s", shown, why);
         return stand_in(rw, name);
     }
     if (why) {
-        note(rw, ASKED, shown, KEEP_REMEDY, "dropped variable %s: %s", shown, why);
+        note(rw, ASKED, shown, remedy, "dropped variable %s: %s", shown, why);
         return NULL;
     }
     const char *given = redirect_file(rw, name, value);

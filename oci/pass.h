@@ -4,6 +4,9 @@
 #include "oci/rewrite.h"
 
 #define POD_MEMORY "io.kubernetes.cri.sandbox-memory" /* an annotation */
+/* What examples/kubernetes/withhold-secrets.yaml puts in a Secret's place. Everyone knows it, so it
+ * must never become a server's password. */
+#define WITHHELD_MARK "runmoat-withheld-this-secret"
 
 enum {
     MOUNTS_MAX = 100, /* runsc passes one descriptor for each, and at most 128 in a message */

@@ -67,6 +67,12 @@ int pass_command(struct rewrite *rw)
     const char *const *command = json_as_strings(rw->arena, json_get(rw->process, "args"));
     if (!command[0] || !command[0][0])
         return fail(rw->err, -EINVAL, "process.args names no command");
+    for (size_t i = 0; command[i]; i++)
+        if (strstr(command[i], WITHHELD_MARK))
+            return fail(rw->err, -EINVAL,
+                        "process.args[%zu] uses $(NAME) of a Secret that is withheld: have the "
+                        "command read the variable instead",
+                        i);
     const char *cwd = json_get_string(rw->process, "cwd") ?: "";
     if ((cwd[0] && cwd[0] != '/') || strlen(cwd) >= PATH_MAX)
         return fail(rw->err, -EINVAL, "process.cwd must be an absolute path, not \"%.200s\"", cwd);
