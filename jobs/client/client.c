@@ -160,7 +160,9 @@ static void advise_on_skipped(struct client *client)
     };
     for (size_t i = 0; i < LENGTH(remedies); i++) {
         const struct json *entry = json_first(client->skipped);
-        while (entry && !text_is(json_get_string(entry, "reason"), remedies[i].reason))
+        /* A displayed object has lost only one of its forms, as every table does without HTML. */
+        while (entry && (!text_is(json_get_string(entry, "reason"), remedies[i].reason) ||
+                         text_after(json_get_string(entry, "path"), SKIPPED_DISPLAY)))
             entry = entry->next;
         if (entry && remedies[i].advice)
             json_add_printf(client->notices, NULL, "left files behind for the reason %s (%s)",

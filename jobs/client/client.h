@@ -95,6 +95,8 @@ void client_write(struct client *client, int fd, struct span bytes);
 struct json *client_new_event(struct arena *arena, const char *name);
 void client_print_event(struct client *client, const struct json *event);
 
+/* How the path starts, in `skipped`, of a displayed text. */
+#define SKIPPED_DISPLAY "(display "
 /* displays.c: adds to `results`, and prints, what is ready. All is, once the files have come. */
 void client_show_displays(struct client *client, bool ended);
 /* The rest of them, and what there is to say of the cell. */

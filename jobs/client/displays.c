@@ -71,7 +71,8 @@ static struct json *judge_text(struct client *client, const struct json *form, s
     bool cut = json_get_bool(form, "cut");
     bool permitted = kind && (!kind->needs || text_in(kind->needs, client->types));
     if (!permitted || (text_is(kind->type, JSON) && (cut || !is_json(text)))) {
-        skip(client, arena_printf(client->arena, "(display %" PRIu64 ")", client->displays_shown),
+        skip(client,
+             arena_printf(client->arena, SKIPPED_DISPLAY "%" PRIu64 ")", client->displays_shown),
              !permitted ? "type"
              : cut      ? "too_large"
                         : "malformed",
