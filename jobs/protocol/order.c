@@ -134,6 +134,7 @@ const char *order_find_revised(const struct order *order)
         { order->list, "ls" },
         { order->anywhere, "get outside " WORKSPACE_OUT },
         { order->changed && order->collect, "--changed" },
+        { order->allow, "--allow" },
     };
     for (size_t i = 0; i < LENGTH(additions); i++)
         if (additions[i].asked)
