@@ -58,9 +58,9 @@ def version_of(item):
 
 
 def lane_of(item):
-    """A full run puts each lane in a lab of its own, side by side."""
-    if engine_of(item) == "guest":
-        return "guest"
+    """A full run puts each lane in a lab of its own."""
+    if engine_of(item) in (None, "guest"):
+        return engine_of(item) or "plain"
     return "new" if version_of(item) in ("28", "2.1") else "old"
 
 
