@@ -168,7 +168,7 @@ def test_a_quota_refuses_and_nothing_is_lost(profile, audit, leftovers):
     caller = Caller(profile=profile(job={"sleep_quota": "40MiB"}))
     with Sleeper(caller) as first, Sleeper(caller) as second:
         for one in (first, second):
-            one.sh("head -c 20000000 /dev/zero >big")
+            one.sh("head -c 25000000 /dev/zero >big")
         first.must("sleep")
         for one, action in [(second, "sleep"), (second, "fork"), (first, "fork")]:
             assert "job.sleep_quota" in one(action)["error"]
