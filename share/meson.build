@@ -26,6 +26,7 @@ foreach source, target : {
     'logrotate.conf': [etcdir / 'logrotate.d', 'runmoat'],
     'systemd/runmoat-expire.service': [unitdir, 'runmoat-expire.service'],
     'systemd/runmoat-expire.timer': [unitdir, 'runmoat-expire.timer'],
+    'systemd/moat-serve.service': [unitdir, 'moat-serve.service'],
     'systemd/runmoat-metrics.service': [unitdir, 'runmoat-metrics.service'],
     'systemd/runmoat-metrics.timer': [unitdir, 'runmoat-metrics.timer'],
     'systemd/runmoat-pool@.service': [unitdir, 'runmoat-pool@.service'],

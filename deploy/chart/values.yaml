@@ -47,6 +47,29 @@ metrics:
     enabled: false
     labels: {}
 
+# moat-serve, and a pool for it, on one of the nodes. docs/server.md explains these.
+server:
+  enabled: false
+  node: ""
+  # What deploy/server.Dockerfile made and you pushed, with its tag.
+  image: ""
+  # The sandboxes' root, if that is not the same image. It needs python3, bash and cp.
+  sandboxImage: ""
+  # A Secret with the key keys.json, from `moat-serve --keys keys.json --add-key NAME`.
+  keysSecret: ""
+  # One of these two: a Secret of the type kubernetes.io/tls, or a proxy that does TLS.
+  tlsSecret: ""
+  behindProxy: false
+  port: 8700
+  profile: server
+  preload: [numpy, pandas, matplotlib.pyplot]
+  # Sandboxes kept ready.
+  ready: 4
+  # The uid and gid that own the sandboxes. Nothing else on the node may use them.
+  user: 61990
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
 installer:
   maxUnavailable: 10%
   priorityClassName: ""

@@ -378,9 +378,10 @@ static int check_preload(const char *list, struct error *err)
 static int find_group(const char *name, gid_t *ret, struct error *err)
 {
     const struct group *group = getgrnam(name ?: DEFAULT_GROUP);
-    if (!group && name)
+    uint64_t number = (gid_t)-1;
+    if (!group && name && (!parse_uint(name, &number) || number >= (gid_t)-1))
         return fail(err, -EINVAL, "there is no group \"%s\"", name);
-    *ret = group ? group->gr_gid : (gid_t)-1;
+    *ret = group ? group->gr_gid : (gid_t)number;
     return 0;
 }
 
