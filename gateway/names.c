@@ -48,7 +48,9 @@ int names_open(struct names *names, int *file)
             return -EBADMSG;
         add(names, span_of_text(parsed.text));
     }
-    names->file = fd_take(file);
+    /* It is empty unless the monitor wants the table back, and then it is not kept. */
+    if (pread(*file, piece, 1, 0) == 1)
+        names->file = fd_take(file);
     return 0;
 }
 
