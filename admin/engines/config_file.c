@@ -41,7 +41,7 @@ static int ask_containerd(struct config_file *file, const char *path, struct err
             path_clean(arena, path_from(arena, path_parent(arena, given), drop_ins));
     file->given_path = given;
     file->daemon = daemon_find_program(arena, file->engine, "containerd");
-    if (file->daemon)
+    if (file->daemon && file->exists)
         return daemon_dump(arena, file->daemon, given, &file->in_force, err);
     if (file->config.imports && !file->in_force.caveat)
         file->in_force.caveat = "containerd is not installed, so what it imports was not read";

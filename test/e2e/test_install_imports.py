@@ -85,6 +85,19 @@ def test_a_drop_in_leaves_the_built_in_runc(tmp_path, version):
     assert node.runtimes().keys() == {"runc", "runmoat"}
 
 
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("main", [None, "", "root = '/srv'\r\n", "version = 2\n"])
+def test_with_no_imports_the_main_file_gets_the_entry(tmp_path, release, main):
+    node = Node(tmp_path, main or "", release)
+    if main is None:
+        node.config.unlink()
+    before = node.files()
+    assert "has no runtime for runmoat" in node.findings("fail")
+    assert f"Wrote {node.config}" in node("install").stdout
+    assert node.runtimes().keys() == {"runc", "runmoat"}
+    assert node("uninstall").returncode == 0 and node.files() == before
+
+
 def test_a_driver_that_the_last_release_wrote_wrongly_is_found_and_mended(tmp_path):
     node = Node(tmp_path, f"version = 3\n{IMPORTS}", driver=f"version = 3\n{runc(3)}")
     output(CACHE / "release-f5ca952/runmoat", "install", "containerd", "--config", node.config)
