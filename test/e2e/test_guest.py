@@ -3,7 +3,7 @@
 import os
 import re
 
-from lab import REPO
+from lab import BUILD, BUSYBOX_ROOT, REPO, output, wait_for
 from lab.guest_kube import ControlPlane
 
 
@@ -23,6 +23,27 @@ def test_docker_on_systemd_and_cgroup_v2(guest):
 
 
 if "RUNMOAT_SOAK" in os.environ:
+
+    def test_the_node_installer_restarts_containerd_and_outwaits_a_sandbox(guest, tmp_path):
+        """A long test, of what test_chart.py cannot show in a lab with no systemd."""
+        output(REPO / "deploy/build-image.py", tmp_path / "image.tar", "--tag=a", "--build", BUILD)
+        output("sh", "-c", "tar -xOf image.tar layer.tar | tar -x opt", cwd=tmp_path)
+        guest.put(tmp_path / "opt/runmoat", into="/opt")
+        release = guest.sh("cd /opt/runmoat; realpath current; rm current; mkdir -p profiles/new")
+        node = [f"{release}/busybox", "sh", f"{release}/node.sh"]
+        config = guest.output("cat", "/etc/containerd/config.toml")
+        started = ["systemctl", "show", "--property=MainPID", "containerd"]
+        before = guest.output(*started)
+        guest.output(*node, "apply", "", "", "default", timeout=900)
+        assert guest.output(*started) != before
+
+        flags = ["-d", "--runc-binary=/opt/runmoat/bin/runmoat", "--rootfs", BUSYBOX_ROOT]
+        guest.output("ctr", "run", *flags, "last", "sleep", "1000")
+        assert "runmoat-removal.service" in guest(*node, "remove", check=True).stderr
+        assert guest.sh("ctr tasks exec --exec-id=a last echo alive").endswith("alive")
+        guest.sh("ctr tasks delete --force last; ctr containers delete last")
+        wait_for(lambda: guest("test", "-e", "/opt/runmoat").returncode == 1, timeout=300)
+        assert guest.output("cat", "/etc/containerd/config.toml") == config
 
     def test_pods_under_kubelet_on_systemd_and_cgroup_v2(guest):
         """A long test. RUNMOAT_PODS picks among them, as pytest's -k does."""
