@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -325,6 +326,10 @@ def test_profiles_mean_what_they_did(profile):
     shown = [output(RELEASE, "profile", "show", name) for name in ("default", "agent", "public")]
     for name in (own, *(profile(text.encode()) for text in shown)):
         old, new = (json.loads(output(one, "profile", "show", name)) for one in (RELEASE, RUNMOAT))
+        if name == own:
+            # It inherits job.types, which has gained the Office documents and nothing else.
+            gained = re.compile(r"wordprocessingml|presentationml|opendocument")
+            new["job"]["types"] = [one for one in new["job"]["types"] if not gained.search(one)]
         assert is_within(old, new), (old, new)
     assert not is_within(json.loads(shown[0]), new)
 
