@@ -194,6 +194,7 @@ async function life(sandbox) {
   const cell = restored.runCode("print(1); import time; time.sleep(600)", { onStdout, ...PATIENT });
   const cut = assert.rejects(cell, /sandbox was killed/);
   await until(() => begun);
+  await assert.rejects(restored.fork(), /409: .*while a cell runs/);
   assert.deepEqual([await restored.kill(), await restored.kill()], [true, false]);
   await cut;
 }

@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from runmoat.cli import Cli
 from runmoat.results import Json
 from runmoat.serve.network import Network
 from runmoat.serve.records import ContextRecord, Record, Records, default_context
-from runmoat.serve.sandbox import Sandbox, deadline
+from runmoat.serve.sandbox import Sandbox, deadline, is_busy
 from runmoat.serve.templates import Account, Pool, Templates
 from runmoat.web.keys import Key
 
@@ -148,6 +149,7 @@ class Fleet:
                 if network.allow_out:
                     await network.apply(session)
                 account = await self.templates.account(pool, session, shared=not env)
+                account = replace(account, home=env.get("HOME", account.home))
                 described = await self._describe(session.id)
                 expires = _seconds(described["expires"])
                 record = Record(
@@ -179,7 +181,13 @@ class Fleet:
         if source.record.profile not in self.templates.profiles(key):
             raise HTTPException(403, f"the key no longer has the profile {source.record.profile}")
         with self._place(key):
-            session = await source.session.fork()
+            try:
+                session = await source.session.fork()
+            except SandboxError as error:
+                if is_busy(error):
+                    message = "a sandbox cannot be copied while a cell runs or a file is on its way"
+                    raise HTTPException(409, message) from None
+                raise
             async with self._unless_it_fails(session):
                 expires = _seconds((await self._describe(session.id))["expires"])
                 fresh = {"id": session.id, "state": "running", "idempotency_key": None}
@@ -210,8 +218,8 @@ class Fleet:
         async def run() -> None:
             try:
                 await work()
-            except (SandboxError, OSError, HTTPException) as error:
-                log.warning("%s: %r", sandbox.record.id, str(error))
+            except Exception as error:
+                log.warning("%s: %r", sandbox.record.id, error)
                 await asyncio.sleep(SURVEY_SECONDS)
             finally:
                 del self._chores[sandbox.record.id]
@@ -244,8 +252,8 @@ class Fleet:
         while True:
             try:
                 await self._survey()
-            except SandboxError as error:
-                log.warning("cannot list the sessions: %s", error)
+            except Exception as error:  # Whatever it is, the time-outs must go on.
+                log.warning("cannot list the sessions: %r", error)
             await asyncio.sleep(SURVEY_SECONDS)
 
     async def _keep_time(self) -> None:

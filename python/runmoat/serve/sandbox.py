@@ -16,12 +16,13 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from runmoat import AsyncSession, SessionGone
+from runmoat import AsyncSession, SandboxError, SessionGone
 from runmoat.serve.held import Command
 from runmoat.serve.records import CommandRecord, Record, Records
 
 DEFAULT_TIMEOUT = 300
 SAMPLES = 180
+SLEEP_ATTEMPTS = 4
 FILE_CALLS = 6
 """A session takes eight calls at once that are not commands."""
 
@@ -32,6 +33,10 @@ def not_running(id: str, paused: bool = False) -> HTTPException:
     """The SDKs know a stopped sandbox by this status, and by these words."""
     why = "it is paused" if paused else "the sandbox was killed or reached its end of life"
     return HTTPException(502, f"the running sandbox {id} was not found: {why}")
+
+
+def is_busy(error: SandboxError) -> bool:
+    return "calls running" in str(error)
 
 
 def deadline(expires: float, timeout: int | None) -> float:
@@ -185,13 +190,22 @@ class Sandbox:
         try:
             self._cancel_calls()
             await self._detach_commands()
-            await self.session.sleep()
+            await self._sleep()
             self.save()
         except Exception:
             self.record.state = "running"
             self.attach_commands()
             raise
         return True
+
+    async def _sleep(self) -> None:
+        """A cell that ignores its interruption is killed later than `session sleep` waits."""
+        for attempts_left in reversed(range(SLEEP_ATTEMPTS)):
+            try:
+                return await self.session.sleep()
+            except SandboxError as error:
+                if not (attempts_left and is_busy(error)):
+                    raise
 
     async def resume(self, timeout: int | None) -> bool:
         """Returns whether it was paused. It then has at least `timeout` seconds more."""
