@@ -11,6 +11,7 @@
 #define LINKS "/run/runmoat/roots"
 
 enum {
+    LONG_ID_SIZE = 64,
     SHORT_ID_MIN = 12 /* as Docker and `runmoat audit` print them */
 };
 
@@ -64,14 +65,20 @@ const char **roots_list(struct arena *arena, const char *first)
     return json_as_strings(arena, roots);
 }
 
+/* Only an engine's random id can be shortened. Of ids that people choose, one may start another. */
+static bool is_short_for(const char *given, const char *id)
+{
+    return strlen(given) >= SHORT_ID_MIN && text_after(id, given) && strlen(id) == LONG_ID_SIZE &&
+           strspn(id, "0123456789abcdef") == LONG_ID_SIZE;
+}
+
 int roots_open(struct arena *arena, const char *first, const char *id, struct state *ret,
                struct error *err)
 {
     const char *found_root = NULL, *found_id = NULL;
-    bool may_be_short = strlen(id) >= SHORT_ID_MIN;
     for (const char **root = roots_list(arena, first); *root; root++) {
         for (const char **other = state_list(arena, *root); *other; other++) {
-            if (!text_is(*other, id) && !(may_be_short && text_after(*other, id)))
+            if (!text_is(*other, id) && !is_short_for(id, *other))
                 continue;
             if (found_id)
                 return fail(err, -ENOTUNIQ,

@@ -12,7 +12,7 @@ void roots_remember(const char *root);
 /* The real paths of `first` and of every other root that exists, each once, and ended by NULL. */
 const char **roots_list(struct arena *arena, const char *first);
 
-/* As state_open, for the one container in any root that has this id, or whose id starts with these
- * twelve or more characters. Several are an error that names them. */
+/* As state_open, for the one container in any root that has this id, or whose id of 64 hex digits
+ * starts with these twelve or more. Several are an error that names them. */
 MUST_CHECK int roots_open(struct arena *arena, const char *first, const char *id, struct state *ret,
                           struct error *err);
