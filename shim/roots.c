@@ -3,10 +3,13 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/text.h"
+#include "cli/program.h"
 
 #define LINKS "/run/runmoat/roots"
 
@@ -38,13 +41,34 @@ void roots_remember(const char *root)
         forget_missing();
 }
 
-static void add_root(struct json *roots, const char *path)
+/* A container's state names the runsc that root will run. A link outlives its directory, and in
+ * /tmp anyone can then make another of that name. */
+static bool is_roots_alone(struct arena *arena, const char *real)
+{
+    for (const char *path = real;; path = path_parent(arena, path)) {
+        struct stat status;
+        if (lstat(path, &status) < 0 || status.st_uid != 0)
+            return false;
+        bool sticky_parent = path != real && status.st_mode & S_ISVTX;
+        if (status.st_mode & (S_IWGRP | S_IWOTH) && !sticky_parent)
+            return false;
+        if (text_is(path, "/"))
+            return true;
+    }
+}
+
+static void add_root(struct json *roots, const char *path, bool given)
 {
     FREED char *real = realpath(path, NULL);
+    if (!real)
+        return;
     JSON_FOREACH(root, roots)
         if (text_is(root->text, real))
             return;
-    json_add_string(roots, NULL, real);
+    if (given || is_roots_alone(roots->arena, real))
+        json_add_string(roots, NULL, real);
+    else
+        program_warn("skipped %s, which others than root can write or replace", real);
 }
 
 static void add_matches(struct json *roots, const char *pattern)
@@ -52,13 +76,13 @@ static void add_matches(struct json *roots, const char *pattern)
     CLEANUP(globfree) glob_t paths = { 0 };
     glob(pattern, 0, NULL, &paths);
     for (size_t i = 0; i < paths.gl_pathc; i++)
-        add_root(roots, paths.gl_pathv[i]);
+        add_root(roots, paths.gl_pathv[i], false);
 }
 
 const char **roots_list(struct arena *arena, const char *first)
 {
     struct json *roots = json_new(arena, JSON_ARRAY);
-    add_root(roots, first);
+    add_root(roots, first, true);
     for (size_t i = 0; i < LENGTH(usual_roots); i++)
         add_matches(roots, usual_roots[i]);
     add_matches(roots, LINKS "/*");

@@ -9,7 +9,8 @@
 /* Failing only keeps that root out of roots_list. */
 void roots_remember(const char *root);
 
-/* The real paths of `first` and of every other root that exists, each once, and ended by NULL. */
+/* The real paths of `first` and of every other root that only root can change, each once, and ended
+ * by NULL. */
 const char **roots_list(struct arena *arena, const char *first);
 
 /* As state_open, for the one container in any root that has this id, or whose id of 64 hex digits

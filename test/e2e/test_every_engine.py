@@ -58,3 +58,23 @@ def test_only_an_operator_is_answered_from_another_root(bundle, tmp_path):
     assert refused.returncode == 1
     assert f"{tmp_path}/one" in refused.stderr and f"{tmp_path}/two" in refused.stderr
     assert box.state()["status"] == "running"
+
+
+def test_a_root_that_others_control_is_not_searched(bundle, tmp_path):
+    root = tmp_path / "above/root"
+    box = bundle("sleep", "1000", flags=["--root", root]).start()
+    for path, owner, mode in [
+        (root, 1000, 0o711),
+        (root, 0, 0o1777),
+        (root.parent, 1000, 0o711),
+        (root.parent, 0, 0o777),
+    ]:
+        assert box.id in listed()
+        shutil.chown(path, owner)
+        path.chmod(mode)
+        errors = run(RUNMOAT, "state", box.id).stderr
+        assert f"skipped {root}" in errors and "does not exist" in errors
+        assert box.id not in run(RUNMOAT, "list", "--all", check=True).stdout
+        assert box.state()["status"] == "running"
+        shutil.chown(path, 0)
+        path.chmod(0o711)
