@@ -155,6 +155,8 @@ int parked_take(const struct request *request, struct error *err)
     r = parked_set_secrets(request, err);
     bool ask = r >= 0 && json_get_bool(request->message, "ask");
     sandbox_of(monitor)->questions.enabled = ask;
+    /* A session can wake sealed, and loading its firewall afresh would open it again. */
+    ask = ask && !sandbox_of(monitor)->pick.sealed;
     if (ask)
         r = task_call(monitor, open_firewall, monitor, on_firewall_open, err);
     if (r < 0)

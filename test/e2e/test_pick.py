@@ -96,6 +96,22 @@ def test_a_seal_ends_what_a_person_allowed(internet, profile):
     assert (tty.text.count("[y/N]"), len(internet.requests)) == (1, 1)
 
 
+def test_a_sealed_session_that_may_ask_wakes_with_its_firewall_closed(profile):
+    caller = Caller(profile=profile(PROFILE, job={"ask": True}))
+
+    def chain():
+        outer = f"--net=/proc/{Caller().json('state', session.id)['pid']}/ns/net"
+        return run("nsenter", outer, "nft", "list chain inet runmoat to_names", check=True).stdout
+
+    with Session(caller, "--ask") as session:
+        assert "redirect" in chain()
+        assert session("exec", "--", SEAL)["exit_code"] == 0
+        assert "redirect" not in chain()
+        assert session("sleep")["reason"] == "exited"
+        assert session.sh("true")["exit_code"] == 0
+        assert "redirect" not in chain()
+
+
 def test_bad_picks_start_nothing(profile, audit):
     strict = Caller(profile=profile(PROFILE, on_violation="refuse"))
     for allow, cause in [
