@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "shim/monitor/task.h"
 #include "shim/stage.h"
@@ -115,6 +116,20 @@ static int on_due(UNUSED sd_event_source *source, UNUSED uint64_t now, void *con
     return 0;
 }
 
+static bool is_counted(const struct planned_mount *mount)
+{
+    return mount->kind == MOUNT_SHARED && mount->handle >= 0;
+}
+
+/* A second count of one volume would get only what is left of `most`, and replace the first. */
+static bool is_repeat(const struct plan *plan, size_t index)
+{
+    for (size_t i = 0; i < index; i++)
+        if (is_counted(&plan->mounts[i]) && text_is(plan->mounts[i].name, plan->mounts[index].name))
+            return true;
+    return false;
+}
+
 int empty_dirs_watch(struct monitor *monitor, const struct plan *plan, struct error *err)
 {
     struct arena *arena = monitor->state->arena;
@@ -122,7 +137,7 @@ int empty_dirs_watch(struct monitor *monitor, const struct plan *plan, struct er
     dirs->items = arena_array(arena, plan->mount_count, sizeof(*dirs->items));
     dirs->most = plan->limits.scratch;
     for (size_t i = 0; i < plan->mount_count; i++) {
-        if (plan->mounts[i].kind != MOUNT_SHARED || plan->mounts[i].handle < 0)
+        if (!is_counted(&plan->mounts[i]) || is_repeat(plan, i))
             continue;
         struct empty_dir *dir = &dirs->items[dirs->count];
         dir->handle = fcntl(plan->mounts[i].handle, F_DUPFD_CLOEXEC, 3);

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -112,6 +113,25 @@ def test_groups_sizes_and_image_volumes(kube):
     usage = Path(f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~empty-dir/disk/runmoat-usage")
     wait_for(lambda: usage.exists() and 3 * MIB <= usage.stat().st_blocks * 512 < 4 * MIB)
     assert within.get()["status"]["phase"] == "Running"
+
+
+def test_a_volume_that_is_mounted_twice_is_counted_once(kube):
+    fill = "dd if=/dev/zero of=/one/f bs=1M count=20 status=none; " + IDLE
+    pod = kube.pod(
+        container(fill, volumeMounts=mounted(disk="/one") + mounted(disk="/two")),
+        profile={"limits": {"scratch": "32MiB"}},
+        volumes=[{"name": "disk", "emptyDir": {}}],
+        terminationGracePeriodSeconds=0,
+    )
+    uid = pod.get()["metadata"]["uid"]
+    usage = Path(f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~empty-dir/disk/runmoat-usage")
+
+    def is_right():
+        return usage.exists() and usage.stat().st_size >= 20 * MIB
+
+    pod.wait_until(is_right)
+    time.sleep(1)  # for a second count, which would leave 12 MiB
+    assert is_right()
 
 
 @pytest.fixture
