@@ -130,6 +130,7 @@ add_rotation() {
 }
 
 apply() {
+    old_config=$(cat "$home/config" 2>/dev/null)
     echo "$1" >"$home/config"
     restart_command=$2
     shift 2
@@ -144,6 +145,7 @@ apply() {
     fi
     [ -s "$home/proven" ] || return 1
     say "the change is refused, and the earlier release and profiles stay in force"
+    echo "$old_config" >"$home/config"
     # shellcheck disable=SC2046 # A profile's name is one word.
     switch_to "$old_release" "$old_profiles" && prove $(cat "$home/proven") && return 3
     return 1

@@ -171,6 +171,10 @@ def test_the_chart_is_installed_upgraded_and_removed_under_a_running_pod(cluster
     finish = [NODE_HOME / "current/busybox", "sh", NODE_HOME / "current/node.sh"]
     wait_for(lambda: output(*finish, "tidy") == "" and releases() == {new}, releases)
 
+    # A change that is refused takes its path of containerd's configuration with it.
+    assert run(*finish, "apply", "/etc/passwd", "false", "absent", timeout=300).returncode == 3
+    assert (NODE_HOME / "config").read_text() == f"{cluster.config}\n"
+
     cluster.helm("uninstall", "runmoat", check=True)
     assert not cluster.is_labelled_ready() and not cluster.installers()
     assert not ask("/apis/node.k8s.io/v1/runtimeclasses/runmoat")
