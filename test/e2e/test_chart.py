@@ -208,3 +208,9 @@ def test_the_chart_has_the_programs_version_and_every_option_renders():
     rendered = output(HELM, "template", CHART, "--set", options)
     assert f'image: "a:{version}"' in rendered and "honorLabels: true" in rendered
     assert "\nkind: ConfigMap" not in rendered and 'configMap: {name: "mine"}' in rendered
+
+
+def test_the_metrics_server_does_not_share_the_sandboxes_user():
+    only = "--show-only=templates/installer.yaml"
+    rendered = output(HELM, "template", CHART, "--set=image.repository=a", only)
+    assert '"runAsUser":61989' in rendered and "65534," not in rendered

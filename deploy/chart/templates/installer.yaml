@@ -65,7 +65,8 @@ spec:
           command: [httpd, -f, -h, /metrics, -p, {{ .Values.metrics.port | quote }}]
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
-          securityContext: {{- include "runmoat.unprivileged" . | nindent 12 }}
+          # It shares the node's processes, where 65534 could signal what runs the sandboxes.
+          securityContext: {{ merge (dict "runAsUser" 61989 "runAsGroup" 61989) (include "runmoat.unprivileged" . | fromYaml) | toJson }}
           resources:
             requests: {cpu: 1m, memory: 8Mi}
             limits: {memory: 64Mi}
