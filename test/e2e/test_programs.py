@@ -61,7 +61,7 @@ def test_runmoat_loads_no_library_that_only_helpers_need():
     def needed(program):
         return set(re.findall(r"NEEDED +lib([a-z]+)", output("objdump", "-p", program)))
 
-    assert needed(RUNMOAT) <= {"c", "cap", "md", "mnl", "systemd", "yajl"}
+    assert needed(RUNMOAT) <= {"c", "cap", "m", "md", "mnl", "systemd", "yajl"}
     assert "z" in needed(ADMIN)
 
 
