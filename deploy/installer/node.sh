@@ -36,6 +36,12 @@ engine() {
     "$runmoat" "$@" containerd ${config:+--config "$config"}
 }
 
+# `install` would make a file that containerd does not read.
+check_config() {
+    config=$(cat "$home/config")
+    [ -z "$config" ] || [ -e "$config" ] || refuse "containerd.config names $config, which this node lacks"
+}
+
 is_ours() { [ "$(readlink "$etc/$1")" = "$home/profiles/current/$1" ]; }
 
 # check_new PROFILE...: has the new release judge the host and the profiles as they would be, in a
@@ -105,11 +111,12 @@ add_handlers() {
     for profile; do
         [ "$profile" = default ] || point "$runmoat-$profile" ../current/runmoat || return
         said=$(engine install --links "$home/bin" --profile "$profile") || return
-        if echo "$said" | grep ^Wrote >&2; then touch "$home/restart-due"; fi
+        if echo "$said" | grep ^Wrote >&2; then : >"$home/restart-due"; fi
     done
     # A change of somebody else's is no reason to restart it.
     if [ -e "$home/restart-due" ] && is_stale; then
-        restart_containerd || return
+        # Once for each change, even if it does not help.
+        [ -s "$home/restart-due" ] || { restart_containerd && echo tried >"$home/restart-due"; } || return
         ! is_stale || refuse "containerd has yet to be restarted" || return
     fi
     rm -f "$home/restart-due"
@@ -137,7 +144,7 @@ apply() {
     rm -f "$home/removal-due"
     old_release=$(readlink "$home/current")
     old_profiles=$(readlink "$home/profiles/current")
-    if check_new "$@" && switch_to_new && add_handlers "$@" && prove "$@"; then
+    if check_config && check_new "$@" && switch_to_new && add_handlers "$@" && prove "$@"; then
         echo "$*" >"$home/proven"
         add_rotation
         say "${release##*/} is ready, with: $*"
@@ -211,7 +218,8 @@ remove_when_idle() {
     done
 }
 
-exec 9<"$home" && flock 9 || exit
+# Whoever can open it can hold it.
+(umask 077 && : >>"$home/lock") && exec 9<"$home/lock" && flock 9 || exit
 case ${1:-} in
 apply | tidy | remove) "$@" ;;
 remove-when-idle) remove_when_idle ;;

@@ -174,6 +174,9 @@ def test_the_chart_is_installed_upgraded_and_removed_under_a_running_pod(cluster
     # A change that is refused takes its path of containerd's configuration with it.
     assert run(*finish, "apply", "/etc/passwd", "false", "absent", timeout=300).returncode == 3
     assert (NODE_HOME / "config").read_text() == f"{cluster.config}\n"
+    mistyped = run(*finish, "apply", "/etc/absent.toml", "false", "default", timeout=300)
+    assert mistyped.returncode == 3 and "which this node lacks" in mistyped.stderr
+    assert (NODE_HOME / "lock").stat().st_mode & 0o077 == 0
 
     cluster.helm("uninstall", "runmoat", check=True)
     assert not cluster.is_labelled_ready() and not cluster.installers()
