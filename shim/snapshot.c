@@ -52,6 +52,18 @@ int snapshot_pack(int scratch, const char *id, int archive, uint64_t most, struc
     return r < 0 ? fail_within(err, r, "cannot store its files") : 0;
 }
 
+/* The boot writes these afresh, and in a scratch that the workload has filled, theirs is the only
+ * room for that. */
+static void drop_name_files(int scratch, const char *id)
+{
+    static const char *const names[] = { "hostname", "hosts", "resolv.conf" };
+    ARENA(arena);
+    const char *path = path_from(&arena, stage_upper_path(&arena, id), "etc");
+    CLOSED int etc = file_open(scratch, path_within(path, STAGE_SCRATCH), O_PATH, 0, NO_ESCAPE);
+    for (size_t i = 0; etc >= 0 && i < LENGTH(names); i++)
+        unlinkat(etc, names[i], 0);
+}
+
 int snapshot_unpack(const char *path, const char *id, struct error *err)
 {
     ARENA(arena);
@@ -61,5 +73,8 @@ int snapshot_unpack(const char *path, const char *id, struct error *err)
         mkdir(path_parent(&arena, stage_upper_path(&arena, id)), 0700) < 0)
         return fail_errno(err, "cannot restore its files from %s", path);
     int r = run(scratch, id, archive, json_new(&arena, JSON_OBJECT), err);
-    return r < 0 ? fail_within(err, r, "cannot restore its files") : 0;
+    if (r < 0)
+        return fail_within(err, r, "cannot restore its files");
+    drop_name_files(scratch, id);
+    return 0;
 }

@@ -182,6 +182,14 @@ def test_a_quota_refuses_and_nothing_is_lost(profile, audit, leftovers):
     leftovers.check()
 
 
+def test_a_session_that_has_filled_its_scratch_wakes(profile):
+    with Sleeper(Caller(profile=profile(limits={"scratch": "8MiB"}))) as session:
+        assert "No space left" in session.sh("dd if=/dev/zero of=fill bs=4096")["stderr"]
+        session.must("sleep")
+        session.check()
+        assert "localhost" in session.sh("cat /etc/hosts")["stdout"]
+
+
 def test_a_hog_or_a_crash_costs_only_the_variables(profile, audit, leftovers):
     def restarts(why):
         result = session.check()
