@@ -21,6 +21,9 @@
 
 #define READ_FACTOR 4
 
+const char *const collect_syscalls[] = { "clock_gettime", "flock",   "pread64", "pwrite64",
+                                         "readlinkat",    "sendmsg", NULL };
+
 /* A file, or a directory on the way to one. One that the caller named has no parent. */
 struct entry {
     const struct entry *parent;
@@ -328,13 +331,25 @@ static int compare_ages(const void *a, const void *b)
     return one->number < other->number ? -1 : 1;
 }
 
+/* With read, which drops any descriptor that comes along: one of the caller's directories would
+ * lead out of our root. */
+static int read_message(struct arena *arena, int socket, struct json **ret, struct error *err)
+{
+    FREED char *text = must_realloc(NULL, MESSAGE_SIZE_MAX);
+    ssize_t size = TEMP_FAILURE_RETRY(read(socket, text, MESSAGE_SIZE_MAX));
+    if (size <= 0)
+        return fail_code(err, size < 0 ? negative_errno() : -EPIPE,
+                         "the caller did not say which files it has written");
+    return json_parse(arena, span_of(text, (size_t)size), ret, err);
+}
+
 /* A file counts as copied only once the client has written it. */
 static int take_receipts(struct walk *walk)
 {
     for (;;) {
         ARENA(arena);
         struct json *message;
-        int r = wire_receive(&arena, walk->socket, &message, NULL, walk->err);
+        int r = read_message(&arena, walk->socket, &message, walk->err);
         if (r < 0 || json_get_bool(message, "written"))
             return r;
         uint64_t number = json_get_uint(message, "file", UINT64_MAX);

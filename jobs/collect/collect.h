@@ -10,6 +10,9 @@ enum {
     LISTING_ENTRIES_MAX = 10000
 };
 
+/* What these need beyond any helper's. None may receive a descriptor, as recvmsg does. */
+extern const char *const collect_syscalls[];
+
 /* Sends the files that are "wanted", within the profile's caps and types. Adds "files", "bytes" and
  * "skipped" to `totals`. If an entry cannot be read, it sends the others and then fails. */
 MUST_CHECK int collect(int directory, int socket, const struct json *policy, struct json *totals,

@@ -30,8 +30,6 @@ static int work(const struct json *arguments, struct json *answer, struct error 
 int main(int argc, char **argv)
 {
     static const cap_value_t capabilities[] = { CAP_DAC_READ_SEARCH };
-    static const char *const syscalls[] = { "clock_gettime", "flock",   "pread64", "pwrite64",
-                                            "readlinkat",    "recvmsg", "sendmsg", NULL };
-    return helper_main(&(struct helper){ capabilities, LENGTH(capabilities), syscalls, work }, argc,
-                       argv);
+    return helper_main(
+        &(struct helper){ capabilities, LENGTH(capabilities), collect_syscalls, work }, argc, argv);
 }

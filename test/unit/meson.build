@@ -17,7 +17,7 @@ unit_tests = {
     'audit_event': admin,
     'toml': admin,
     'base_text': base,
-    'collect': job_collect,
+    'collect': [job_collect, libseccomp],
     'facts': shim,
     'cgroup_cpu': hooks,
     'cgroup_name': hooks,

@@ -1,6 +1,7 @@
 /* The walk of a job's results, on what gVisor would not let a workload make, or not quickly. */
 #include "test/unit/unit.h"
 
+#include <seccomp.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -9,7 +10,9 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "jobs/collect/collect.h"
+#include "jobs/collect/copied.h"
 #include "jobs/protocol/wire.h"
 
 #define POLICY                                                                      \
@@ -76,11 +79,50 @@ TEST(entries_past_the_limits_are_counted)
     assert_int_equal(json_get_uint(all->last, "unlisted", 0), count - 3 - COLLECT_SKIPPED_MAX);
 }
 
+static _Noreturn void send_without_recvmsg(int directory, int socket, int record)
+{
+    ARENA(arena);
+    struct error err;
+    struct json *policy;
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    if (seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(recvmsg), 0) < 0 ||
+        seccomp_load(filter) < 0 || json_parse(&arena, span_of_text(POLICY), &policy, &err) < 0)
+        _exit(2);
+    json_add_int(policy, "copied", record);
+    _exit(collect(directory, socket, policy, json_new(&arena, JSON_OBJECT), &err) < 0);
+}
+
+TEST(receipts_need_no_call_that_takes_a_descriptor)
+{
+    struct copy copy;
+    int ends[2];
+    assert_false(text_in("recvmsg", collect_syscalls) || text_in("recvmmsg", collect_syscalls));
+    CLOSED int directory = make_directory();
+    CLOSED int record = file_open(directory, ".record", O_RDWR | O_CREAT, 0600, 0);
+    assert_int_equal(mknodat(directory, "a.txt", S_IFREG | 0600, 0), 0);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    CLOSED int ours = ends[0];
+    CLOSED int theirs = ends[1];
+    assert_int_equal(message_send_bytes(ours, span_of_text("{\"file\": 0, \"receipt\": 7}"),
+                                        &(struct fd_list){ { directory }, 1 }),
+                     0);
+    assert_int_equal(message_send_bytes(ours, span_of_text("{\"written\": true}"), NULL), 0);
+    pid_t pid = fork();
+    if (pid == 0)
+        send_without_recvmsg(directory, theirs, record);
+    int status = process_wait(pid, -1);
+    assert_int_equal(file_remove_tree(AT_FDCWD, path), 0);
+    assert_int_equal(status, 0);
+    assert_int_equal(pread(record, &copy, sizeof(copy), 0), sizeof(copy));
+    assert_int_equal(copy.receipts[0], 7);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_fifo_and_a_socket_are_reported_and_not_opened),
         cmocka_unit_test(entries_past_the_limits_are_counted),
+        cmocka_unit_test(receipts_need_no_call_that_takes_a_descriptor),
     };
     if (!mkdtemp(path) || rmdir(path) < 0)
         return 1;
