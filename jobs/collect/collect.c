@@ -442,6 +442,9 @@ int collect_one(int directory, int socket, const struct json *policy, struct jso
     uint64_t limit =
         SMALLER(json_get_uint(policy, "file_size", 0), json_get_uint(policy, "total_size", 0));
     CLOSED int file = file_open_in_root(directory, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    /* By now the path may lead to a FIFO in a host mount, which gVisor keeps from the workload. */
+    if (file >= 0 && (fstat(file, &status) < 0 || !S_ISREG(status.st_mode)))
+        return fail_code(err, -EBADFD, "cannot read %s", path);
     int r = (uint64_t)status.st_size > limit ? -EFBIG
             : file < 0                       ? file
                                              : fd_read_all(file, limit, &content);

@@ -2,6 +2,7 @@
 #include "test/unit/unit.h"
 
 #include <seccomp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -117,12 +118,43 @@ TEST(receipts_need_no_call_that_takes_a_descriptor)
     assert_int_equal(copy.receipts[0], 7);
 }
 
+TEST(a_fifo_that_takes_a_files_place_is_not_read)
+{
+    ARENA(arena);
+    struct error err;
+    struct json *policy;
+    char byte;
+    assert_int_equal(json_parse(&arena, span_of_text(POLICY), &policy, &err), 0);
+    json_add_string(json_add_array(policy, "wanted"), NULL, "/one");
+    CLOSED int directory = make_directory();
+    assert_int_equal(mknodat(directory, "one", S_IFREG | 0600, 0), 0);
+    assert_int_equal(mkfifoat(directory, "other", 0600), 0);
+    CLOSED int fifo = file_open(directory, "other", O_RDWR | O_NONBLOCK, 0, 0);
+    assert_int_equal(write(fifo, "x", 1), 1);
+    pid_t pid = fork();
+    assert_true(pid >= 0);
+    if (pid == 0) {
+        while (renameat2(directory, "one", directory, "other", RENAME_EXCHANGE) == 0)
+            continue;
+        _exit(0);
+    }
+    for (int i = 0; i < 50000; i++) {
+        ARENA(each);
+        assert_true(collect_one(directory, -1, policy, json_new(&each, JSON_OBJECT), &err) < 0);
+    }
+    kill(pid, SIGKILL);
+    process_wait(pid, -1);
+    assert_int_equal(file_remove_tree(AT_FDCWD, path), 0);
+    assert_int_equal(read(fifo, &byte, 1), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_fifo_and_a_socket_are_reported_and_not_opened),
         cmocka_unit_test(entries_past_the_limits_are_counted),
         cmocka_unit_test(receipts_need_no_call_that_takes_a_descriptor),
+        cmocka_unit_test(a_fifo_that_takes_a_files_place_is_not_read),
     };
     if (!mkdtemp(path) || rmdir(path) < 0)
         return 1;
