@@ -36,7 +36,8 @@ struct upload {
 };
 
 /* Data that is not text is kept by hash alone. */
-static void record_input(struct input_record *record, const char *source, const char *path)
+static void record_input(struct input_record *record, const char *source, const char *path,
+                         bool complete)
 {
     ARENA(arena);
     BUFFER(text);
@@ -52,6 +53,8 @@ static void record_input(struct input_record *record, const char *source, const 
                         utf8_is_valid(span_of_text(path)) ? path : text_escape(&arena, path));
     json_add_uint(fields, "size", size);
     json_add_string(fields, "sha256", digest.text);
+    if (!complete)
+        json_add_bool(fields, "complete", false);
     json_add_uint(fields, "caller_uid", sandbox->owner);
     _Atomic uint64_t *spent = &sandbox->state.ledger->input_records;
     if (*spent < RECORDS_MAX && content && strlen(buffer_text(content)) == content->size) {
@@ -203,8 +206,9 @@ static int store(struct upload *upload, const struct json *message, struct error
                        : store_as_input(upload, path, message, &record, err);
     if (target)
         input_record_add(&record, span_of_text(target));
-    if (r >= 0 && !directory)
-        record_input(&record, target ? "link" : "file", shown);
+    /* The workload can read a draft of runmoat-place's that never becomes the file. */
+    if (!directory && (r >= 0 || (upload->to && record.size > 0)))
+        record_input(&record, target ? "link" : "file", shown, r >= 0);
     buffer_free(&record.content);
     return r < 0 ? fail_within(err, r, "input %s", shown) : 0;
 }
@@ -301,7 +305,7 @@ void input_record_flush(struct input_record *record)
 {
     if (record->size == 0)
         return;
-    record_input(record, "stdin", NULL);
+    record_input(record, "stdin", NULL, true);
     buffer_free(&record->content);
     input_record_open(record, record->sandbox);
 }

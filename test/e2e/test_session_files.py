@@ -100,7 +100,7 @@ def test_links_within_the_tree_and_any_name_go_in(session, tmp_path, audit):
         (tree / "leaves").unlink()
 
 
-def test_files_go_to_and_come_from_any_path(session, tmp_path):
+def test_files_go_to_and_come_from_any_path(session, tmp_path, audit):
     data = bytes(range(256)) * 1000
     command = [*session.caller.command, "session", "put", session.id, "--to", "new/.data", "-"]
     subprocess.run(command, input=data, check=True)
@@ -117,8 +117,10 @@ def test_files_go_to_and_come_from_any_path(session, tmp_path):
         client.stdin.write(b"half")
         client.stdin.flush()
         wait_for(lambda: len(names()) == 4)
+        wait_for(lambda: session.sh("cat new/.runmoat-put-*")["stdout"] == "half")
         client.kill()
     wait_for(lambda: names() == [".data", "b.txt", "link"])
+    assert audit.wait("input", path="/workspace/new/.data", complete=False)["size"] == 4
     assert read(session, "/workspace/new/.data").stdout == data + b"a\n"
 
     result = session("get", "--out", tmp_path, "/workspace/new", "/etc/hostname", "/nothing")
