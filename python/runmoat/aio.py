@@ -295,8 +295,11 @@ class AsyncSession:
     async def info(self) -> SessionInfo:
         """Does not wake it."""
         *verb, id = self._verb("list")
-        for session in (await self.cli.json(*verb, "--json", id))["sessions"]:
+        listed = await self.cli.json(*verb, "--json", id)
+        for session in listed["sessions"]:
             return SessionInfo.from_json(session)
+        if not listed["complete"]:
+            raise SandboxError(f"the session {id} may be asleep, and no pool of yours answers")
         raise SessionGone(f"you have no session {id}")
 
     async def stop(self) -> None:

@@ -16,7 +16,8 @@ from runmoat.results import Directory, Json, Result
 StrPath = str | PathLike[str]
 Stream = int | IO[bytes] | None
 
-_GONE = re.compile("you have no session |the session has ended")
+# While no pool answers, runmoat cannot tell a session that has ended from one that is asleep.
+_GONE = re.compile(r"you have no session (?!\S+ \(if it is asleep)|the session has ended")
 
 
 def failure(message: str, result: Result | None = None) -> SandboxError:

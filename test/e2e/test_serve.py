@@ -110,6 +110,21 @@ def test_sandboxes_and_their_commands_outlive_the_server(server):
     wait_for(lambda: not sessions(), "the time-out to hold across the restart")
 
 
+def test_a_paused_sandbox_outlasts_the_absence_of_its_pool(server, sandbox):
+    def ask(action):
+        return api(server, server.ann, "POST", f"/sandboxes/{sandbox.id}/{action}")
+
+    assert ask("pause").status == 204
+    with ExitStack() as stack:
+        for path in Path("/run/runmoat/pools").glob("*.sock"):
+            stack.callback(path.chmod, path.stat().st_mode)
+            path.chmod(0)
+        refusal = ask("connect")
+    assert refusal.status == 500 and "only a pool can wake it" in refusal.json["message"]
+    assert ask("connect").status == 201
+    assert server.request("GET", "/files?path=note", None, sandbox.headers).body == b"ann's"
+
+
 def routes():
     """Every route that the server has, from its own table, so that a new one is tried too."""
     script = """if True:
