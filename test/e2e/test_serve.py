@@ -125,6 +125,15 @@ def test_a_paused_sandbox_outlasts_the_absence_of_its_pool(server, sandbox):
     assert server.request("GET", "/files?path=note", None, sandbox.headers).body == b"ann's"
 
 
+def test_a_sandbox_that_is_said_to_run_is_not_left_asleep(server, sandbox):
+    [copy] = api(server, server.ann, "POST", f"/sandboxes/{sandbox.id}/fork").json
+    id = copy["sandbox"]["sandboxID"]
+    try:
+        wait_for(lambda: sessions().get(id, {}).get("state") == "awake", sessions)
+    finally:
+        api(server, server.ann, "DELETE", f"/sandboxes/{id}")
+
+
 def routes():
     """Every route that the server has, from its own table, so that a new one is tried too."""
     script = """if True:

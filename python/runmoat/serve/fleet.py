@@ -25,6 +25,7 @@ from runmoat.web.keys import Key
 
 TICK_SECONDS = 0.25
 SURVEY_SECONDS = 5
+TOUCH_SECONDS = 60
 STARTS_AT_ONCE = 4
 """For each key. A crowd is served sooner in turn, and leaves the pool's queue to other keys."""
 
@@ -228,7 +229,7 @@ class Fleet:
             self._chores[sandbox.record.id] = asyncio.create_task(run())
 
     async def _touch(self, sandbox: Sandbox) -> None:
-        """Keeps job.idle from ending it before its time-out, or finds that it has ended."""
+        """Keeps it running, despite job.idle and job.sleep, or finds that it has ended."""
         with suppress(SessionGone):
             async with sandbox.changing:
                 if sandbox.record.state == "running":
@@ -245,7 +246,7 @@ class Fleet:
             self._note_usage(sandbox, session)
             idle = time.monotonic() - sandbox.last_call
             awake = session.get("state") == "awake"
-            if not session or (awake and idle > session["idle_limit_seconds"] / 2):
+            if not awake or idle > min(session["idle_limit_seconds"] / 2, TOUCH_SECONDS):
                 self._chore(sandbox, partial(self._touch, sandbox))
 
     async def _keep_surveying(self) -> None:
