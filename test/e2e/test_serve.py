@@ -334,6 +334,9 @@ def test_it_leaves_loopback_only_with_tls_or_a_proxy_and_never_runs_as_root(tmp_
     with ExitStack() as stack:
         stack.callback(server.daemon.stop)
         assert "another server" in server.command("--listen=127.0.0.1:0").stderr
+        # More handshakes than the server's limit never end, and a key is still served.
+        for _ in range(1100):
+            stack.enter_context(socket.create_connection(server.address, timeout=60))
         plain = socket.create_connection(server.address, timeout=60)
         tls = ssl.create_default_context(cafile=pem).wrap_socket(plain, server_hostname="127.0.0.1")
         stack.enter_context(tls)

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
-from weakref import WeakSet
 
 import uvicorn
 from starlette.datastructures import Headers
@@ -95,7 +94,20 @@ class _Bounds:
 
 
 # Until its TLS handshake ends, which asyncio gives a minute, uvicorn does not count a connection.
-_shaking_hands: WeakSet[H11Protocol] = WeakSet()
+# These are the tasks that accept them, oldest first. Cancelling one closes its socket.
+_shaking_hands: dict[asyncio.Task[Any], None] = {}
+
+
+def _count_handshake() -> None:
+    """The oldest goes, so that those who never finish cannot shut others out."""
+    if len(_shaking_hands) >= CONNECTIONS:
+        oldest = next(iter(_shaking_hands))
+        del _shaking_hands[oldest]
+        oldest.cancel()
+    accepting = asyncio.current_task()
+    assert accepting
+    _shaking_hands[accepting] = None
+    accepting.add_done_callback(lambda task: _shaking_hands.pop(task, None))
 
 
 class _Connection(H11Protocol):
@@ -107,14 +119,11 @@ class _Connection(H11Protocol):
     _rest: asyncio.TimerHandle | None = None
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        if len(_shaking_hands) > CONNECTIONS:
-            raise ConnectionRefusedError  # asyncio then drops the socket.
         super().__init__(*args, **options)
         if self.config.is_ssl:
-            _shaking_hands.add(self)
+            _count_handshake()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        _shaking_hands.discard(self)
         super().connection_made(transport)
         self._begin_rest()
         if len(self.connections) > CONNECTIONS:
