@@ -247,7 +247,8 @@ def test_over_http_each_client_has_a_sandbox_and_each_key_its_limits(clients, tm
                 (403, "two", HELLO, {"Origin": "http://page.example"}),
                 (400, "two", CALL, {}),
                 (400, "two", b"\xff{", {}),
-                (400, "two", b"[" * 100_000, {}),
+                (400, "two", b"[" * 5000, {}),
+                (413, "two", HELLO | {"params": {"a": [0] * 20_000}}, {}),
                 (406, "two", HELLO, {"Accept": "text/html"}),
                 (413, "two", None, {"Content_Length": "99999999"}),
             ]:

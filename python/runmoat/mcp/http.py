@@ -26,6 +26,7 @@ from runmoat import AsyncSession
 from runmoat.mcp.client import Client
 from runmoat.mcp.tools import Settings
 from runmoat.web.keys import Key, Keyring, explain
+from runmoat.web.listening import limit_values
 
 KEY_CHECK_SECONDS = 2
 
@@ -55,6 +56,7 @@ class Connection:
 
 def _check_message(body: bytes, is_first: bool) -> None:
     """The transport answers 500 to bad UTF-8 and deep nesting, and quotes the rest back whole."""
+    limit_values(body)
     try:
         message = JSONRPCMessage.model_validate_json(body).root
     except ValidationError as error:

@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 from runmoat.errors import FileError, SandboxError
 from runmoat.results import Json
 from runmoat.web.keys import explain
+from runmoat.web.listening import limit_values
 
 MESSAGE_BYTES = 4 << 20
 KEEPALIVE_SECONDS = 50
@@ -79,6 +80,7 @@ def timestamp(seconds: float) -> str:
 
 
 def parse(model: type[B], text: bytes) -> B:
+    limit_values(text)
     try:
         return model.model_validate_json(text or b"{}")
     except ValidationError as error:

@@ -22,6 +22,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 CONNECTIONS = 1024
 HEAD_BYTES = 32 * 1024
+JSON_VALUES = 10_000
 SHUTDOWN_SECONDS = 3
 
 # Whatever a sandbox wrote, no browser is to run it, guess its type or keep it.
@@ -56,6 +57,15 @@ def add_arguments(parser: ArgumentParser, default: str | None = "127.0.0.1:8700"
 def allow_pauses(scope: Scope) -> None:
     """For a request whose body is typed as it goes, and so may rest for any time."""
     scope["runmoat.pauses"] = True
+
+
+def limit_values(text: bytes) -> None:
+    """Call before JSON is validated, which for millions of values stalls every client."""
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Each value has at most two strings, so what is left unsplit is past the limit anyway.
+    structure = b"".join(unescaped.split(b'"', 4 * JSON_VALUES + 4)[::2])
+    if sum(map(structure.count, (b",", b"[", b"{"))) > JSON_VALUES:
+        raise HTTPException(413, f"the JSON has more than {JSON_VALUES} values")
 
 
 class _Bounds:
