@@ -134,6 +134,14 @@ def test_a_sandbox_that_is_said_to_run_is_not_left_asleep(server, sandbox):
         api(server, server.ann, "DELETE", f"/sandboxes/{id}")
 
 
+def test_allowing_all_of_ipv6_does_not_open_the_rest(server, sandbox):
+    def allow(*hosts):
+        path = f"/sandboxes/{sandbox.id}/network"
+        return api(server, server.ann, "PUT", path, {"allowOut": hosts}).status
+
+    assert (allow("::/0"), allow("::/0", "0.0.0.0/0")) == (403, 204)
+
+
 def routes():
     """Every route that the server has, from its own table, so that a new one is tried too."""
     script = """if True:

@@ -57,7 +57,7 @@ class Network(Body):
 
     async def apply(self, session: AsyncSession) -> None:
         """Changes nothing if any of it is outside the profile."""
-        if not self.narrows() or _EVERYTHING & set(self.allow_out or ()):
+        if not self.narrows() or "0.0.0.0/0" in (self.allow_out or ()):
             await session.network(["all"])
             return
         pick: list[str] = []
