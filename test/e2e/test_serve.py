@@ -142,6 +142,15 @@ def test_allowing_all_of_ipv6_does_not_open_the_rest(server, sandbox):
     assert (allow("::/0"), allow("::/0", "0.0.0.0/0")) == (403, 204)
 
 
+def test_a_rule_for_every_name_covers_a_name_and_no_address():
+    script = """if True:
+        from runmoat.serve.network import _items
+        offered = ["*:443", "*.b.test:80", "10.0.0.0/8:22"]
+        print(*_items("a.test", offered), *_items("10.0.0.1", offered))"""
+    server = Server()
+    assert output(server.argv[0], "-c", script, **server.options) == "a.test:443 10.0.0.1:22"
+
+
 def routes():
     """Every route that the server has, from its own table, so that a new one is tried too."""
     script = """if True:

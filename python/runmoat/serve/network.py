@@ -69,11 +69,18 @@ class Network(Body):
         await session.network(pick)
 
 
-def _covers(rule: str, host: str) -> bool:
+def _range(host: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network | None:
     try:
-        outer, inner = (ipaddress.ip_network(text.strip("[]"), False) for text in (rule, host))
+        return ipaddress.ip_network(host.strip("[]"), False)
     except ValueError:
-        return rule == host or (rule.startswith("*.") and host.endswith(rule[1:]))
+        return None
+
+
+def _covers(rule: str, host: str) -> bool:
+    if (inner := _range(host)) is None:
+        return rule == host or (rule.startswith("*") and host.endswith(rule[1:]))
+    if (outer := _range(rule)) is None:
+        return False
     return inner.network_address in outer and inner.broadcast_address in outer
 
 
