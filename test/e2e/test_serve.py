@@ -151,6 +151,17 @@ def test_a_rule_for_every_name_covers_a_name_and_no_address():
     assert output(server.argv[0], "-c", script, **server.options) == "a.test:443 10.0.0.1:22"
 
 
+def test_a_url_for_reading_one_file_cannot_write_another(server, sandbox):
+    name, user = "note:write:x", {"Authorization": "Basic dXNlcjo="}
+    server.request("POST", f"/files?path={name}", b"shared", sandbox.headers | BYTES)
+    digest = hashlib.sha256(f"{name}:read::{sandbox.token}".encode()).digest()
+    signature = {"signature": "v1_" + base64.b64encode(digest).decode().rstrip("=")}
+    assert server.request("GET", f"/files?path={name}&{urlencode(signature)}").body == b"shared"
+    query = urlencode({"path": "note", "username": "x:read:", **signature})
+    assert server.request("POST", f"/files?{query}", b"forged", user | BYTES).status == 401
+    assert server.request("GET", "/files?path=note", None, sandbox.headers).body == b"ann's"
+
+
 def routes():
     """Every route that the server has, from its own table, so that a new one is tried too."""
     script = """if True:

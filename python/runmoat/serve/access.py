@@ -59,6 +59,9 @@ def _by_token_or_signature(request: Request, keyring: Keyring, fleet: Fleet) -> 
     query = request.query_params
     if "signature" not in query:
         return _by_token(request, keyring, fleet)
+    if ":" in query.get("username", ""):
+        # It could take over the end of a signed path, and so change the file and the operation.
+        raise HTTPException(401, "invalid signature")
     operation = "write" if request.method == "POST" else "read"
     signed = f"{query.get('path', '')}:{operation}:{query.get('username', '')}:"
     tail = ""
