@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from lab import DEBIAN_ROOT, REPO, output, run, wait_for
-from lab.jobs import ALICE, Caller, Pool, home
+from lab.jobs import ALICE, Caller, Pool, home, public_program
 from lab.mcp import Clients, as_alice, server_command
 from lab.process import Daemon
 from lab.python import package_env
@@ -184,6 +184,30 @@ def test_a_signal_ends_the_sandbox_too(clients):
         assert "ran" in answer and len(sessions()) == before + 1
         server.send_signal(signal.SIGTERM)
         assert server.wait(60) == 0
+    assert len(sessions()) == before
+
+
+def test_a_call_that_is_cancelled_as_its_sandbox_starts_leaves_none(clients, tmp_path):
+    before, marks = len(sessions()), home(tmp_path, ALICE)
+    slow = tmp_path / "runmoat"
+    slow.write_text(f"""#!/bin/sh
+        {public_program()} "$@" || exit
+        case "$*" in *"session start"*)
+            touch {marks}/started
+            until [ -e {marks}/go ]; do sleep 0.1; done
+        esac""")
+    slow.chmod(0o755)
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(server_command(f"--runmoat={slow}"), **pipes, **as_alice()) as server:
+        try:
+            print(*map(json.dumps, (HELLO, READY, CALL)), sep="\n", file=server.stdin, flush=True)
+            wait_for((marks / "started").exists)
+            print(json.dumps(cancel), file=server.stdin, flush=True)
+            assert any("cancelled" in line for line in server.stdout)
+        finally:
+            (marks / "go").touch()
+        server.communicate(timeout=60)
     assert len(sessions()) == before
 
 

@@ -56,7 +56,10 @@ class Client:
     async def _sandbox(self) -> AsyncSession:
         async with self._changing:
             if self._session is None:
-                self._session = await self._start()
+                # If this were cut short, nobody would know the new session's id, or stop it.
+                with anyio.CancelScope(shield=True):
+                    self._session = await self._start()
+                assert self._session
                 for notice in self._session.notices.splitlines():
                     log.warning("%s", notice.removeprefix("runmoat: "))
             return self._session
