@@ -61,7 +61,8 @@ def status_of(error: BaseException | None) -> int:
 def flush() -> None:
     for file in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with contextlib.suppress(Exception):
-            file.flush()
+            if file:
+                file.flush()
 
 
 class Interpreter:
