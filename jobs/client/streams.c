@@ -181,6 +181,12 @@ static int move_all(struct client *client, int pipes[PIPE_COUNT], struct error *
 {
     BUFFER(pending);
     CLOSED int interrupts = catch_interrupt(client);
+    /* Only now, since its reader may interrupt at once. */
+    if (client->events) {
+        struct json *event = client_new_event(client->arena, "start");
+        json_add_copy(event, "id", json_get(client->accepted, "id"));
+        client_print_event(client, event);
+    }
     int r = 0;
     while (r >= 0 && !client->ending && client->output_error == 0) {
         if (pending.size == 0)
@@ -245,11 +251,6 @@ int client_attend(struct client *client, struct error *err)
         fd_close(&pipes.fds[0]);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGTTIN, SIG_IGN); /* in the background, a terminal is an empty stdin */
-    if (client->events) {
-        struct json *event = client_new_event(client->arena, "start");
-        json_add_copy(event, "id", json_get(client->accepted, "id"));
-        client_print_event(client, event);
-    }
     r = client->json ? 0 : console_take(&client->console, err);
     if (r >= 0)
         r = move_all(client, pipes.fds, err);
