@@ -7,6 +7,7 @@ import hashlib
 import json
 import socket
 import ssl
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -79,6 +80,13 @@ def start_message(script):
     return envelope({"process": {"cmd": "sh", "args": ["-c", script]}})
 
 
+def in_package(script):
+    """The output of a script that can import the server, and can `await`."""
+    body = textwrap.indent(textwrap.dedent(script), "    ")
+    server, program = Server(), f"import asyncio\nasync def main():\n{body}\nasyncio.run(main())"
+    return output(server.argv[0], "-c", program, **server.options)
+
+
 def send_head(stack, server, line, headers, body=b""):
     """Opens a connection, and leaves the rest of the request and all of the answer to the test."""
     client = stack.enter_context(socket.create_connection(server.address, timeout=60))
@@ -149,6 +157,59 @@ def test_a_rule_for_every_name_covers_a_name_and_no_address():
         print(*_items("a.test", offered), *_items("10.0.0.1", offered))"""
     server = Server()
     assert output(server.argv[0], "-c", script, **server.options) == "a.test:443 10.0.0.1:22"
+
+
+def test_results_that_are_not_read_are_bounded_for_each_key_and_in_all():
+    script = """
+        from runmoat.results import Directory, Display
+        from runmoat.serve import backlog, cells
+        backlog.KEY_BYTES, backlog.TOTAL_BYTES = 1 << 20, 2 << 20
+        out = Directory.temporary()
+        (out.path / "a").write_bytes(bytes(600_000))
+        entry = {"display": 0, "main": True, "type": "image/png", "path": "a"}
+        [display], reading = Display.from_json([entry], out), asyncio.Event()
+
+        async def show(key):
+            pieces = []
+            async def write(piece):
+                pieces.append(piece)
+                await reading.wait()
+            await cells._show(key, display, out.path, write)
+            assert max(map(len, pieces)) <= cells.CHUNK
+            print(b"".join(pieces).decode(), end="")
+
+        asyncio.get_running_loop().call_later(0.01, reading.set)
+        await asyncio.gather(*map(show, ["ann", "ann", "bob", "cat"]))
+        await show("ann")"""
+    first, second, other, third, later = map(json.loads, in_package(script).splitlines())
+    assert first == other == later and base64.b64decode(first["png"]) == bytes(600_000)
+    assert "withheld: the key ann has 1 MiB" in second["value"]
+    assert "withheld: the server has 2 MiB" in third["value"]
+
+
+def test_stdin_that_is_not_read_is_bounded():
+    script = """
+        from types import SimpleNamespace as Stub
+        from contextlib import nullcontext
+        from runmoat.cli import Cli
+        from runmoat.serve import backlog, commands, held
+        deaf = Stub(spawn=lambda *_: Cli("sh").spawn("-c", "echo 7; exec sleep 600"))
+        record = Stub(name="a", pid=7, tag=None, terminal=False, takes_input=True, deadline=None)
+        command = held.Command(Stub(id="s", cli=deaf), record, lambda _: None)
+        command.attach()
+        sandbox = Stub(call=nullcontext, commands={"a": command}, record=Stub(key="ann"))
+        backlog.KEY_BYTES, typed = 4 << 20, Stub(stdin=bytes(3 << 20))
+        first = asyncio.create_task(commands._type(sandbox, record, typed))
+        await command._settled.wait()
+        await asyncio.sleep(0.1)
+        try:
+            await asyncio.wait_for(commands._type(sandbox, record, typed), 30)
+        except backlog.Full as error:
+            print(error.status_code, error.detail)
+        await command.abandon()
+        await first
+        assert not backlog._held.total()"""
+    assert in_package(script).startswith("429 the key ann has 4 MiB")
 
 
 def test_a_url_for_reading_one_file_cannot_write_another(server, sandbox):

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -16,13 +17,13 @@ from starlette.responses import Response
 
 from runmoat import SandboxError, SessionGone
 from runmoat.results import Display, Json, Result
+from runmoat.serve import backlog
 from runmoat.serve.access import sandbox_route
 from runmoat.serve.records import ContextRecord, default_context
 from runmoat.serve.sandbox import Sandbox
 from runmoat.serve.wire import (
     Answer,
     Body,
-    Emit,
     PathText,
     Stream,
     Variables,
@@ -34,6 +35,7 @@ from runmoat.serve.wire import (
 )
 
 CONTEXTS = 32
+CHUNK = 64 * 1024
 
 _KERNEL = (files("runmoat.serve.guest") / "kernel.py").read_text()
 _LANGUAGES = {"python": "python", "bash": "bash", "javascript": "javascript", "js": "javascript"}
@@ -121,18 +123,54 @@ def _failure(result: Result) -> Json | None:
     return None
 
 
-async def _run(sandbox: Sandbox, id: str, cell: Cell, first: bool, emit: Emit) -> None:
+def _output(stream: str, text: str) -> Json:
+    return {"type": stream, "text": text, "timestamp": time.time_ns()}
+
+
+def _ending(result: Result) -> list[Json]:
+    """So that the result, which repeats every display, is not kept for a slow client."""
+    notices = ["the interpreter was restarted, and lost its variables"] if result.restarted else []
+    for skipped in result.skipped:
+        if skipped.path.startswith(("display-", "(display ")):
+            notices.append(f"withheld a result ({skipped.type or skipped.path}): {skipped.reason}")
+    messages = [_output("stderr", f"runmoat: {notice}\n") for notice in notices]
+    return [*messages, failure] if (failure := _failure(result)) else messages
+
+
+def _line(message: Json) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+async def _show(key: str, display: Display, out: Path, write: Write) -> None:
+    stored = sum((out / form.path).stat().st_size for form in display.forms.values() if form.path)
+    try:
+        with backlog.hold(key, stored):
+            line = _line(_result(display))
+        with backlog.hold(key, len(line)):
+            # In pieces, or the connection's buffer would take it all, and keep it uncounted.
+            for start in range(0, len(line), CHUNK):
+                await write(line[start : start + CHUNK])
+        return
+    except backlog.Full as error:
+        line = _line(_error("SandboxLimitError", f"a result was withheld: {error.detail}"))
+    await write(line)
+
+
+async def _run(sandbox: Sandbox, id: str, cell: Cell, first: bool, write: Write) -> None:
     context, code = _find(sandbox, id), cell.code
     if context.language != "python":
         code = f"if 'run_cell' not in globals(): exec({_KERNEL!r})\n"
         code += f"run_cell({context.language!r}, {cell.code!r})"
 
+    async def emit(message: Json) -> None:
+        await write(_line(message))
+
     async def on_text(stream: str, text: str) -> None:
-        await emit({"type": stream, "text": text, "timestamp": time.time_ns()})
+        await emit(_output(stream, text))
 
     async def on_display(display: Display) -> None:
         if context.language == "python":
-            return await emit(_result(display))
+            return await _show(sandbox.record.key, display, Path(out), write)
         outcome = parse(KernelOutcome, (display.text or "").encode())
         if outcome.error:
             await emit(_error(*outcome.error))
@@ -140,7 +178,7 @@ async def _run(sandbox: Sandbox, id: str, cell: Cell, first: bool, emit: Emit) -
             await emit({"type": "result", "is_main_result": True, "text": outcome.text})
 
     with tempfile.TemporaryDirectory(prefix="moat-serve-") as out:
-        result = await sandbox.session.run(
+        running = sandbox.session.run(
             code,
             context=id,
             cwd=context.cwd if first else None,
@@ -150,14 +188,9 @@ async def _run(sandbox: Sandbox, id: str, cell: Cell, first: bool, emit: Emit) -
             on_stderr=partial(on_text, "stderr"),
             on_display=on_display,
         )
-    if result.restarted:
-        await on_text("stderr", "runmoat: the interpreter was restarted, and lost its variables\n")
-    for skipped in result.skipped:
-        if skipped.path.startswith(("display-", "(display ")):
-            what = skipped.type or skipped.path
-            await on_text("stderr", f"runmoat: withheld a result ({what}): {skipped.reason}\n")
-    if failure := _failure(result):
-        await emit(failure)
+        ending = _ending(await running)
+    for message in ending:
+        await emit(message)
 
 
 async def execute(request: Request, sandbox: Sandbox) -> Response:
@@ -168,24 +201,25 @@ async def execute(request: Request, sandbox: Sandbox) -> Response:
     if not cell.context_id and id not in sandbox.record.contexts:
         _add(sandbox, id, language, sandbox.record.home)
 
-    async def produce(write: Write) -> None:
-        async def emit(message: Json) -> None:
-            await write(json.dumps(message).encode() + b"\n")
+    size = len(await request.body())
 
-        # The SDKs learn of a sandbox that ends meanwhile from the cut connection.
-        async with sandbox.call():
-            context = _find(sandbox, id)
-            context.cells += 1
-            await emit({"type": "number_of_executions", "execution_count": context.cells})
-            try:
-                await _run(sandbox, id, cell, not context.entered, emit)
-                context.entered = True
-            except SessionGone:
-                raise
-            except SandboxError as error:
-                await emit(_error("SandboxError", as_http(error).detail))
-            finally:
-                sandbox.note()
+    async def produce(write: Write) -> None:
+        with backlog.hold(sandbox.record.key, size):
+            # The SDKs learn of a sandbox that ends meanwhile from the cut connection.
+            async with sandbox.call():
+                context = _find(sandbox, id)
+                context.cells += 1
+                count = {"type": "number_of_executions", "execution_count": context.cells}
+                await write(_line(count))
+                try:
+                    await _run(sandbox, id, cell, not context.entered, write)
+                    context.entered = True
+                except SessionGone:
+                    raise
+                except SandboxError as error:
+                    await write(_line(_error("SandboxError", as_http(error).detail)))
+                finally:
+                    sandbox.note()
 
     return Stream(produce, "application/x-ndjson")
 

@@ -90,7 +90,9 @@ class Command:
         await emit({"event": {"end": self.outcome}})
 
     async def write(self, data: bytes) -> None:
+        """Returns once all but a buffer's worth has left the server."""
         await self._tell(b"I", data)
+        await self._drain()
 
     async def close_input(self) -> None:
         await self._tell(b"C")
@@ -111,12 +113,15 @@ class Command:
         if self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(letter + len(body).to_bytes(4) + body)
 
-    async def _tell(self, letter: bytes, body: bytes = b"") -> None:
-        await self._settled.wait()
+    async def _drain(self) -> None:
         if self._process and self._process.stdin:
-            # Before the write, so that a caller who gives up leaves nothing in the buffer.
             with suppress(ConnectionError):
                 await self._process.stdin.drain()
+
+    async def _tell(self, letter: bytes, body: bytes = b"") -> None:
+        await self._settled.wait()
+        # Before the write, so that a caller who gives up leaves nothing in the buffer.
+        await self._drain()
         if self.outcome is not None:
             raise HTTPException(404, f"the process {self.record.pid} has ended")
         if self._detaching or not self._process:
