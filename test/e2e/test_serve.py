@@ -212,6 +212,21 @@ def test_stdin_that_is_not_read_is_bounded():
     assert in_package(script).startswith("429 the key ann has 4 MiB")
 
 
+def test_an_upload_that_the_servers_death_cuts_short_replaces_nothing(server, sandbox):
+    def has_draft():
+        listing = Caller(ALICE).json("session", "ls", sandbox.id, "--json", "/home/user")
+        return any(entry["name"].startswith(".runmoat-put-") for entry in listing["entries"])
+
+    with ExitStack() as stack:
+        half = sandbox.headers | BYTES | {"Content-Length": 2 << 20}
+        send_head(stack, server, "POST /files?path=note", half, bytes(1 << 20))
+        wait_for(has_draft)
+        server.daemon.kill()
+        server.start()
+    wait_for(lambda: not has_draft())
+    assert server.request("GET", "/files?path=note", None, sandbox.headers).body == b"ann's"
+
+
 def test_a_url_for_reading_one_file_cannot_write_another(server, sandbox):
     name, user = "note:write:x", {"Authorization": "Basic dXNlcjo="}
     server.request("POST", f"/files?path={name}", b"shared", sandbox.headers | BYTES)

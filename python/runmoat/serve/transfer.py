@@ -1,10 +1,12 @@
 """`/files`: a file's bytes, in and out, a piece at a time."""
 
+import asyncio
 import json
 import posixpath
+import socket
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -56,34 +58,32 @@ async def download(request: Request, sandbox: Sandbox) -> Response:
 async def _writing(sandbox: Sandbox, path: str) -> AsyncIterator[Write]:
     """The file is replaced only if the block ends well."""
     verb = ["session", "put", sandbox.record.id, "--json", f"--to={path}", "-"]
-    async with sandbox.session.cli.spawn(*verb) as process:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        # A pipe that closes looks like the file's end, even if the server was killed. A socket that
+        # closes with this byte unread gives its peer an error, so only `shutdown` ends the file.
+        theirs.send(b".")
+        ours.setblocking(False)
+        async with sandbox.session.cli.spawn(*verb, stdin=theirs.fileno()) as process:
+            theirs.close()
 
-        async def finish() -> None:
-            assert process.stdin
-            process.stdin.close()
-            stdout, stderr = await process.communicate()
-            with path_errors():
-                if not stdout:
-                    raise complaint(process.returncode, stderr)
-                checked(json.loads(stdout))
+            async def finish() -> None:
+                ours.shutdown(socket.SHUT_WR)
+                stdout, stderr = await process.communicate()
+                with path_errors():
+                    if not stdout:
+                        raise complaint(process.returncode, stderr)
+                    checked(json.loads(stdout))
 
-        async def write(data: bytes) -> None:
-            assert process.stdin
-            try:
-                process.stdin.write(data)
-                await process.stdin.drain()
-            except ConnectionError:
-                await finish()
-                raise
+            async def write(data: bytes) -> None:
+                try:
+                    await asyncio.get_running_loop().sock_sendall(ours, data)
+                except ConnectionError:
+                    await finish()
+                    raise
 
-        try:
             yield write
-        except BaseException:
-            # Before its stdin closes, which it would take for the file's end.
-            with suppress(ProcessLookupError):
-                process.kill()
-            raise
-        await finish()
+            await finish()
 
 
 async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
