@@ -227,6 +227,23 @@ def test_an_upload_that_the_servers_death_cuts_short_replaces_nothing(server, sa
     assert server.request("GET", "/files?path=note", None, sandbox.headers).body == b"ann's"
 
 
+def test_other_clients_get_turns_while_a_body_inflates():
+    script = """
+        import gzip
+        from runmoat.serve.transfer import _inflated
+
+        async def body():
+            yield gzip.compress(bytes(1 << 20))
+
+        turns, size = [], 0
+        async for piece in _inflated(body()):
+            assert sum(turns) == size
+            size += len(piece)
+            asyncio.get_running_loop().call_soon(turns.append, len(piece))
+        print(size, len(turns) > 1)"""
+    assert in_package(script) == f"{1 << 20} True"
+
+
 def test_a_url_for_reading_one_file_cannot_write_another(server, sandbox):
     name, user = "note:write:x", {"Authorization": "Basic dXNlcjo="}
     server.request("POST", f"/files?path={name}", b"shared", sandbox.headers | BYTES)

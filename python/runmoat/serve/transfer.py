@@ -25,6 +25,8 @@ UPLOAD_BYTES = 4 << 30
 UPLOAD_FILES = 1000
 PART_HEAD_BYTES = 16 * 1024
 CHUNK = 256 * 1024
+INFLATE_BYTES = 32 * 1024
+"""At a time. The form's parser may take each byte in turn."""
 
 
 def _path(sandbox: Sandbox, path: str | None) -> str:
@@ -90,11 +92,13 @@ async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     inflater, size = zlib.decompressobj(wbits=31), 0
     try:
         async for chunk in chunks:
-            while data := inflater.decompress(chunk, CHUNK):
+            while data := inflater.decompress(chunk, INFLATE_BYTES):
                 chunk, size = inflater.unconsumed_tail, size + len(data)
                 if size > UPLOAD_BYTES:
                     raise HTTPException(413, f"the body inflates past {UPLOAD_BYTES} bytes")
                 yield data
+                # A form's padding is written nowhere, so nothing else would let other clients in.
+                await asyncio.sleep(0)
             if inflater.unused_data:
                 raise HTTPException(400, "the body goes on after its gzip stream")
     except zlib.error as error:
