@@ -244,6 +244,24 @@ def test_other_clients_get_turns_while_a_body_inflates():
     assert in_package(script) == f"{1 << 20} True"
 
 
+def test_a_sandbox_cannot_have_less_network_than_its_snapshot(server, sandbox):
+    def ask(method, path, body=None):
+        return api(server, server.ann, method, path, body)
+
+    www = {"allowOut": ["www.example.test"]}
+    assert ask("PUT", f"/sandboxes/{sandbox.id}/network", www).status == 204
+    snapshot = ask("POST", f"/sandboxes/{sandbox.id}/snapshots", {}).json["snapshotID"]
+    try:
+        other = {"network": {"allowOut": ["other.example.test"]}}
+        for less in ({"allow_internet_access": False}, other):
+            reply = ask("POST", "/sandboxes", {"templateID": snapshot, **less})
+            assert reply.status == 501 and "narrower network" in reply.json["message"]
+        copy = create(server, server.ann, templateID=snapshot, network=www)
+        assert ask("DELETE", f"/sandboxes/{copy.id}").status == 204
+    finally:
+        ask("DELETE", f"/templates/{snapshot}")
+
+
 def test_a_url_for_reading_one_file_cannot_write_another(server, sandbox):
     name, user = "note:write:x", {"Authorization": "Basic dXNlcjo="}
     server.request("POST", f"/files?path={name}", b"shared", sandbox.headers | BYTES)

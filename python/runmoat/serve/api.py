@@ -32,6 +32,7 @@ Timeout = Annotated[int, Field(ge=0, lt=1 << 31)]
 _NO_VOLUMES = "a sandbox gets no storage that outlives it"
 _NO_SECRETS = "a broker in the profile lets a sandbox use a key without having it"
 _NO_REBOOT = "a sandbox is always saved and resumed with its memory"
+_NO_NARROWING = "the copy wakes with that network, so update it before you take the snapshot"
 _NO_BUILDS = "a template is a pool, whose root the operator sets"
 
 _creating: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
@@ -198,6 +199,9 @@ async def _make(tenant: Tenant, new: NewSandbox, idempotency_key: str | None) ->
         )
     if new.env_vars:
         raise unsupported("envs with a snapshot", "the copy has the snapshot's variables")
+    saved = {**(snapshot.record.network or {}), "allowInternetAccess": snapshot.record.internet}
+    if not network.includes(Network.model_validate(saved)):
+        raise unsupported("a narrower network than the snapshot's", _NO_NARROWING)
     async with snapshot.still():
         if network.narrows():
             return await fleet.copy(key, snapshot, new.timeout, settings | networking, network)

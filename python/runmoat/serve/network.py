@@ -51,6 +51,13 @@ class Network(Body):
         closed = self.allow_internet_access is False or _EVERYTHING & set(self.deny_out or ())
         return bool(closed or self.allow_out)
 
+    def includes(self, other: "Network") -> bool:
+        """Whether it plainly allows all that `other` does."""
+        hosts = set(self.allow_out or ())
+        if not self.narrows() or "0.0.0.0/0" in hosts:
+            return True
+        return other.narrows() and hosts.issuperset(other.allow_out or ())
+
     def describe(self) -> dict[str, Any] | None:
         shown = {"allow_out", "deny_out", "allow_public_traffic"}
         return self.model_dump(by_alias=True, include=shown, exclude_none=True) or None
