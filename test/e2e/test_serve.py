@@ -262,6 +262,40 @@ def test_a_sandbox_cannot_have_less_network_than_its_snapshot(server, sandbox):
         ask("DELETE", f"/templates/{snapshot}")
 
 
+def test_a_command_that_cannot_be_reached_is_kept_and_tried_again():
+    script = """
+        from types import SimpleNamespace as Stub
+        from starlette.exceptions import HTTPException
+        from runmoat.cli import Cli
+        from runmoat.serve.fleet import Fleet
+        from runmoat.serve.records import CommandRecord, Record
+        command = CommandRecord.model_construct(name="a", pid=7, takes_input=True, deadline=None)
+        record = Record.model_construct(id="s", key="ann", profile="p", commands={"a": command})
+        fleet = Fleet("", "p", Stub(load=lambda: [record], save=lambda _: None))
+        calls = ["echo no pool >&2; exit 125", "echo 7; exit 3"]
+        sandbox = fleet.sandboxes["s"]
+        sandbox.session.cli = Stub(spawn=lambda *_: Cli("sh").spawn("-c", calls.pop(0)))
+
+        async def awake():
+            return {"s": {"state": "awake", "idle_limit_seconds": 600}}
+
+        async def emit(message):
+            if end := message["event"].get("end"):
+                print(end["status"], list(record.commands))
+
+        fleet._sessions = awake
+        for _ in range(2):
+            await fleet._survey()
+            try:
+                await asyncio.wait_for(sandbox.commands["a"].follow(emit), 60)
+            except HTTPException as error:
+                print(error.status_code, error.detail, list(record.commands))"""
+    assert in_package(script).splitlines() == [
+        "503 the process 7 cannot be reached for now: no pool ['a']",
+        "exit status 3 []",
+    ]
+
+
 def test_a_url_for_reading_one_file_cannot_write_another(server, sandbox):
     name, user = "note:write:x", {"Authorization": "Basic dXNlcjo="}
     server.request("POST", f"/files?path={name}", b"shared", sandbox.headers | BYTES)

@@ -244,6 +244,8 @@ class Fleet:
         for sandbox in running:
             session = sessions.get(sandbox.record.id, {})
             self._note_usage(sandbox, session)
+            if sandbox.record.state == "running" and not sandbox.changing.locked():
+                sandbox.attach_commands()  # Those that could not be reached before.
             idle = time.monotonic() - sandbox.last_call
             awake = session.get("state") == "awake"
             if not awake or idle > min(session["idle_limit_seconds"] / 2, TOUCH_SECONDS):

@@ -11,7 +11,7 @@ from importlib.resources import files
 
 from starlette.exceptions import HTTPException
 
-from runmoat import AsyncSession, SessionGone
+from runmoat import AsyncSession, SandboxError, SessionGone
 from runmoat.cli import complaint
 from runmoat.results import Json
 from runmoat.serve.records import CommandRecord
@@ -44,6 +44,8 @@ class Command:
         self._settled = asyncio.Event()
         """Set unless a call is on its way to the holder."""
         self._ended = asyncio.Event()
+        self._trouble = ""
+        """Why the last call did not reach the holder."""
         self._detaching = False
         self._last_status = 128 + signal.SIGKILL.value
         self._signalled: set[int] = set()
@@ -85,6 +87,8 @@ class Command:
             await self._ended.wait()
         finally:
             self._followers.discard(emit)
+        if self.outcome is None:
+            raise HTTPException(503, self._trouble)
         if isinstance(self.outcome, HTTPException):
             raise HTTPException(self.outcome.status_code, self.outcome.detail)
         await emit({"event": {"end": self.outcome}})
@@ -125,7 +129,8 @@ class Command:
         if self.outcome is not None:
             raise HTTPException(404, f"the process {self.record.pid} has ended")
         if self._detaching or not self._process:
-            raise HTTPException(503, "the sandbox is being paused or forked; try again")
+            why = self._trouble or "the sandbox is being paused or forked; try again"
+            raise HTTPException(503, why)
         self._order(letter, body)
 
     async def _publish(self, event: Json) -> None:
@@ -159,7 +164,10 @@ class Command:
         except SessionGone as error:
             self._end(HTTPException(502, f"the sandbox was not found: {error}"))
         except Exception as error:
-            self._end(as_http(error))
+            if self.record.pid and isinstance(error, SandboxError):
+                self._lose_touch(as_http(error).detail)
+            else:
+                self._end(as_http(error))
         finally:
             self._process = None
             self._settled.set()
@@ -181,7 +189,7 @@ class Command:
         if not (line.isdigit() and len(line) < 10 and int(line)):
             raise HTTPException(400, line[1:1000].decode(errors="replace"))
 
-        self._process = process
+        self._process, self._trouble = process, ""
         self._settled.set()
         if not self.record.takes_input:
             self._order(b"C")
@@ -210,6 +218,12 @@ class Command:
         words = f"exit status {status}"
         failure = {"error": words} if status else {}
         return {"exitCode": status, "exited": True, "status": words, **failure}
+
+    def _lose_touch(self, why: str) -> None:
+        """Its followers are told. It may still be running, so it is kept for the next `attach`."""
+        self._trouble = f"the process {self.record.pid} cannot be reached for now: {why}"
+        self._ended.set()
+        self._ended = asyncio.Event()
 
     def _end(self, outcome: Json | HTTPException) -> None:
         self.outcome = outcome
