@@ -302,6 +302,19 @@ def test_over_http_each_client_has_a_sandbox_and_each_key_its_limits(clients, tm
     assert len(sessions()) == before
 
 
+def test_a_session_ends_when_its_key_gets_another_profile(tmp_path):
+    keys = home(tmp_path, ALICE) / "keys.json"
+    write_keys(keys, one={"profiles": ["dev"], "sandboxes": 1})
+    os.chown(keys, ALICE, ALICE)
+    with serving(keys):
+        _, id, _ = request("one", HELLO)
+        write_keys(keys, one={"profiles": ["dev", "strict"], "sandboxes": 1})
+        assert request("one", READY, Mcp_Session_Id=id)[0] == 202
+        write_keys(keys, one={"profiles": ["strict"], "sandboxes": 1})
+        assert request("one", CALL, Mcp_Session_Id=id)[0] == 404
+        wait_for(lambda: request("one", HELLO)[0] == 200, "the session to give up its place")
+
+
 def test_it_does_not_start_as_root_or_open_to_the_network(tmp_path):
     write_keys(tmp_path / "keys.json")
     for flags, rights, cause in [

@@ -38,6 +38,8 @@ class Connection:
     """An MCP session. It ends once it has had no request or stream open for a while."""
 
     owner: str
+    profile: str | None
+    """The one that its key got when it opened."""
     transport: StreamableHTTPServerTransport
     life: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     requests: int = 0
@@ -69,11 +71,13 @@ class Endpoint:
     def __init__(
         self,
         keys: Keyring,
+        profile: Callable[[Key], str | None],
         start: Callable[[Key], Awaitable[AsyncSession]],
         settings: Settings,
         idle: float,
     ) -> None:
         self._keys, self._start, self._settings, self._idle = keys, start, settings, idle
+        self._profile = profile
         self._connections: dict[str, Connection] = {}
         self._tasks: TaskGroup
 
@@ -88,14 +92,19 @@ class Endpoint:
             yield
             self._tasks.cancel_scope.cancel()
 
+    def _opens(self, key: Key | None, connection: Connection) -> bool:
+        if not key or key.sha256 != connection.owner:
+            return False
+        return self._profile(key) == connection.profile
+
     async def _end_revoked(self) -> None:
-        """An open stream would otherwise keep a revoked key's sandbox for good."""
+        """An open stream would otherwise keep the sandbox of a revoked key or profile for good."""
         while True:
             await anyio.sleep(KEY_CHECK_SECONDS)
             with suppress(HTTPException):  # The file is broken, and the keyring has said so.
-                owners = {key.sha256 for key in self._keys.all()}
+                owners = {key.sha256: key for key in self._keys.all()}
                 for connection in self._connections.values():
-                    if connection.owner not in owners:
+                    if not self._opens(owners.get(connection.owner), connection):
                         connection.life.cancel()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -115,7 +124,7 @@ class Endpoint:
                 _check_message(body, is_first=MCP_SESSION_ID_HEADER not in request.headers)
             if (id := request.headers.get(MCP_SESSION_ID_HEADER)) is None:
                 connection = await self._open(key, request.method)
-            elif not (found := self._connections.get(id)) or found.owner != key.sha256:
+            elif not (found := self._connections.get(id)) or not self._opens(key, found):
                 raise HTTPException(404, "there is no such session: it may have ended")
             else:
                 connection = found
@@ -139,7 +148,7 @@ class Endpoint:
         if sum(other.owner == key.sha256 for other in self._connections.values()) >= key.sandboxes:
             raise HTTPException(429, f"this key has its {key.sandboxes} sessions open: close one")
         id = secrets.token_hex(16)
-        connection = Connection(key.sha256, StreamableHTTPServerTransport(id))
+        connection = Connection(key.sha256, self._profile(key), StreamableHTTPServerTransport(id))
         connection.life.deadline = anyio.current_time() + self._idle
         self._connections[id] = connection
         await self._tasks.start(self._attend, id, Client(lambda: self._start(key), self._settings))

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -91,10 +92,14 @@ async def _find_pool(program: str, profile: str | None, name: str | None) -> str
     )
 
 
+def _profile(args: argparse.Namespace, key: keys.Key | None) -> str | None:
+    own: str | None = args.profile
+    return key.profiles[0] if key and key.profiles and own not in key.profiles else own
+
+
 async def _start(args: argparse.Namespace, key: keys.Key | None) -> AsyncSession:
-    profile, name = args.profile, args.pool
-    if key and key.profiles and profile not in key.profiles:
-        profile, name = key.profiles[0], None
+    profile = _profile(args, key)
+    name = args.pool if profile == args.profile else None
     return await AsyncSession.start(
         runmoat=args.runmoat,
         pool=await _find_pool(args.runmoat, profile, name),
@@ -145,7 +150,8 @@ def main() -> None:
         _check(parser, args)
         if args.listen:
             ring = keys.Keyring(args.keys)
-            endpoint = Endpoint(ring, lambda key: _start(args, key), settings, args.idle)
+            profile, start = partial(_profile, args), partial(_start, args)
+            endpoint = Endpoint(ring, profile, start, settings, args.idle)
             listening.serve(endpoint.application(), args, MAX_BODY)
         else:
             anyio.run(_serve_stdio, Client(lambda: _start(args, None), settings))
