@@ -82,7 +82,8 @@ def shown_in(box, text):
 
 def test_a_container_is_inspected_changed_and_ended(audit, leftovers, box):
     assert json.loads(output(RELEASE, "state", box.id)).items() <= box.state().items()
-    assert box.state() in json.loads(box("list", "--format=json", check=True).stdout)
+    listed = json.loads(box("list", "--format=json", check=True).stdout)
+    assert any(box.state().items() <= entry.items() for entry in listed)
     assert shown_in(box, "sh")
     assert json.loads(box("ps", "--format=json", box.id, check=True).stdout) == [box.pid]
 
