@@ -163,6 +163,7 @@ def test_top_shows_no_unrelated_process(docker):
     assert all(container.id in Path(f"/proc/{pid}/cgroup").read_text() for pid in rows)
 
 
+@pytest.mark.docker("28")
 def test_200_quick_exits_lose_no_status_and_no_output(docker, audit, leftovers):
     def once(number):
         result = docker.sh(f"seq {number} 3000; echo {number} >&2; exit {number % 100}")
