@@ -41,9 +41,8 @@ const char *const *plan_wrapper(const struct job_sandbox *sandbox, const struct 
 {
     if (!order->cwd && !order->terminal)
         return NULL;
-    const char *words[] = { GUEST_LAUNCHER, "--call",
-                            order->cwd ? path_from(sandbox->arena, WORKSPACE, order->cwd) : "",
-                            order->terminal ?: "", NULL };
+    const char *cwd = order->cwd ? path_from(sandbox->arena, WORKSPACE, order->cwd) : "";
+    const char *words[] = { (GUEST_LAUNCHER), "--call", cwd, order->terminal ?: "", NULL };
     return memcpy(arena_array(sandbox->arena, LENGTH(words), sizeof(*words)), words, sizeof(words));
 }
 
