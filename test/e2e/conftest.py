@@ -27,6 +27,16 @@ ENGINES = {
     "podman": (),
     "guest": (),
 }
+# Little in these depends on Docker's version, so only a long run gives them the older one too.
+ONE_DOCKER = {
+    "bad_input",
+    "egress_clients",
+    "limits",
+    "output",
+    "policy_cli",
+    "scratch",
+    "workloads",
+}
 IN_GUEST = os.environ.get("RUNMOAT_LAB") == "guest"
 collect_ignore = [] if IN_GUEST else ["in_guest"]
 
@@ -45,6 +55,9 @@ def pytest_generate_tests(metafunc):
             versions = marker.args if marker and marker.args else ["systemd"]
         elif marker:
             versions = [version for version in versions if version in marker.args]
+        elif name == "docker" and "RUNMOAT_SOAK" not in os.environ:
+            topic = metafunc.definition.path.stem.removeprefix("test_")
+            versions = ["28"] if topic in ONE_DOCKER else versions
         ids = [f"{name}{'-' * IN_GUEST}{version}" for version in versions]
         metafunc.parametrize(name, versions, ids=ids, indirect=True, scope="session")
 

@@ -1,6 +1,7 @@
 """Docker's everyday commands behave as they do under runc."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -163,8 +164,9 @@ def test_top_shows_no_unrelated_process(docker):
     assert all(container.id in Path(f"/proc/{pid}/cgroup").read_text() for pid in rows)
 
 
-@pytest.mark.docker("28")
-def test_200_quick_exits_lose_no_status_and_no_output(docker, audit, leftovers):
+def test_quick_exits_lose_no_status_and_no_output(docker, audit, leftovers):
+    count = 200 if "RUNMOAT_SOAK" in os.environ else 20
+
     def once(number):
         result = docker.sh(f"seq {number} 3000; echo {number} >&2; exit {number % 100}")
         expected = "".join(f"{n}\n" for n in range(number, 3001))
@@ -173,9 +175,9 @@ def test_200_quick_exits_lose_no_status_and_no_output(docker, audit, leftovers):
 
     # Several rows at once take less time, and make races more likely.
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(once, range(200)))
+        list(pool.map(once, range(count)))
     leftovers.check()
-    assert len(audit.events("start")) == len(audit.events("end", reason="exited")) == 200
+    assert len(audit.events("start")) == len(audit.events("end", reason="exited")) == count
 
 
 def test_the_oldest_supported_runsc_works(docker, leftovers):
