@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -140,6 +141,12 @@ static const char *find_changed_file(const struct job_sandbox *sandbox, const ch
     return NULL;
 }
 
+static bool is_full(const char *path)
+{
+    struct statvfs disk;
+    return statvfs(path, &disk) == 0 && disk.f_bavail * disk.f_frsize < MIB;
+}
+
 int job_snapshot_memory(const struct job_sandbox *sandbox, const char *directory, unsigned flags,
                         struct json *manifest, struct error *err)
 {
@@ -157,6 +164,8 @@ int job_snapshot_memory(const struct job_sandbox *sandbox, const char *directory
     if (r >= 0 && (r = add_directory(&sum, memory, flags & SNAPSHOT_DURABLE)) < 0)
         error_set_cause(err, r, "cannot write %s", memory);
     if (r < 0) {
+        if (is_full(directory)) /* an older runsc may only say that it panicked */
+            error_set(err, "%s", error_describe(ENOSPC));
         file_remove_tree(AT_FDCWD, memory);
         return fail_within(err, r, "cannot store its memory");
     }
