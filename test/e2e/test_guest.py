@@ -6,6 +6,16 @@ import re
 from lab import BUILD, BUSYBOX_ROOT, REPO, output, wait_for
 from lab.guest_kube import ControlPlane
 
+# A test takes up to a minute in the guest, so all but these are left to the long run.
+BRIEF = (
+    "e2e/in_guest/test_pod_scopes.py",
+    "e2e/in_guest/test_pool_service.py::test_the_unit_serves_a_user_and_each_sandbox_is_a_scope",
+    "e2e/in_guest/test_systemd.py::test_systemd_is_reached_with_no_bus_and_told_of_the_cpus",
+    "e2e/in_guest/test_systemd.py::test_the_scope_is_made_updated_and_stopped",
+    "e2e/in_guest/test_systemd.py::test_the_scope_enforces_the_clock_when_no_runmoat_process_can",
+    "e2e/test_memory.py::test_the_engine_hears_when_the_victim_is_the_command",
+)
+
 
 def marked_files():
     """The others may import what the guest lacks, and merely collecting them is slow there."""
@@ -16,7 +26,8 @@ def marked_files():
 
 def test_docker_on_systemd_and_cgroup_v2(guest):
     assert guest.output("stat", "-fc", "%T", "/sys/fs/cgroup") == "cgroup2fs"
-    result = guest.pytest("-m", "guest", "-v", "--durations=5", *marked_files(), timeout=2400)
+    tests = marked_files() if "RUNMOAT_SOAK" in os.environ else BRIEF
+    result = guest.pytest("-m", "guest", "-v", "--durations=5", *tests, timeout=7200)
     print(result.stdout, result.stderr)
     assert result.returncode == 0
     assert re.search(r"\d+ passed", result.stdout)
