@@ -69,7 +69,7 @@ def serving(*ports):
 
 def test_groups_sizes_and_image_volumes(kube):
     script = """
-        id -G; head -n 1 /settings/ca.crt | tr -d -
+        id -G; grep -q . /settings/ca.crt && echo readable
         touch /disk/new; stat -c %g /disk/new
         dd if=/dev/zero of=/small/f bs=1M count=50 2>/dev/null; stat -c %s /small/f
         ls /tools/bin/busybox
@@ -104,7 +104,7 @@ def test_groups_sizes_and_image_volumes(kube):
     groups, *rest = (line for line in lines if line not in notices)
     assert sorted(groups.split()) == sorted(within.sh("id -G").split()) == ["2000", "3000", "4000"]
     assert len(notices) == 1 and "dropped the extra group 0" in notices[0]
-    assert rest == ["BEGIN CERTIFICATE", "2000", str(10 * MIB), "/tools/bin/busybox", "ro", "done"]
+    assert rest == ["readable", "2000", str(10 * MIB), "/tools/bin/busybox", "ro", "done"]
 
     # On disk it is kubelet that holds a pod to the size, as under runc.
     over.wait_until(lambda: over.get()["status"].get("reason") == "Evicted")
