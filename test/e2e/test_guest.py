@@ -29,7 +29,8 @@ def test_docker_on_systemd_and_cgroup_v2(guest):
     tests = marked_files() if "RUNMOAT_SOAK" in os.environ else BRIEF
     result = guest.pytest("-m", "guest", "-v", "--durations=5", *tests, timeout=7200)
     print(result.stdout, result.stderr)
-    assert result.returncode == 0
+    causes = re.findall(r"^(?:___+ \S|E ).*", result.stdout, re.MULTILINE)
+    assert result.returncode == 0, "\n".join(causes) or result.stderr
     assert re.search(r"\d+ passed", result.stdout)
 
 
