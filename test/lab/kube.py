@@ -28,6 +28,10 @@ SYSCTLS = {
     "kernel/keys/root_maxbytes": 25000000,
 }
 
+# kubelet now and then dies of a race of its own, which Go reports with status 2. On a real node
+# systemd starts it again.
+SUPERVISOR = 'for _ in 1 2 3 4; do setpriv --pdeathsig KILL "$@"; [ $? = 2 ] || exit; done'
+
 KUBECONFIG = {
     "apiVersion": "v1",
     "kind": "Config",
@@ -192,7 +196,7 @@ class Kube:
         self._stack.callback(run, "umount", "--lazy", args[-1])
 
     def _start(self, name, *args):
-        daemon = Daemon(name, BIN / name, *args, cwd=HOME)
+        daemon = Daemon(name, "sh", "-c", SUPERVISOR, name, BIN / name, *args, cwd=HOME)
         self._stack.callback(daemon.kill)
         return daemon
 

@@ -1,6 +1,7 @@
 """Running commands and waiting for conditions."""
 
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -61,7 +62,10 @@ class Daemon:
         self.pid = self.process.pid
 
     def tail(self):
-        return f"{self.log}:\n{self.log.read_text(errors='replace')[-3000:]}"
+        """The end of the log. Go names the cause of a crash before its long list of goroutines."""
+        text = self.log.read_text(errors="replace")
+        causes = re.findall(r"(?ms)^(?:fatal error|panic): .{0,1500}", text)
+        return "\n".join([f"{self.log}:", *causes[-1:], text[-3000:]])
 
     def wait_until(self, ready, timeout=120):
         def alive_and_ready():
