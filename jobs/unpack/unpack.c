@@ -18,6 +18,31 @@ static const char *blob_name(struct arena *arena, const struct json *descriptor)
     return arena_printf(arena, "blobs/sha256/%s", text_after(digest, "sha256:") ?: "");
 }
 
+/* BuildKit lists provenance and bills of materials beside an image, under a platform that says so.
+ * containerd lists them with an annotation that names their subject. */
+static bool is_attestation(const struct json *descriptor)
+{
+    const struct json *annotations = json_get(descriptor, "annotations");
+    return text_is(json_get_string(annotations, "vnd.docker.reference.type"),
+                   "attestation-manifest") ||
+           text_is(json_get_string(json_get(descriptor, "platform"), "os"), "unknown") ||
+           json_get(annotations, "io.containerd.manifest.subject");
+}
+
+/* NULL unless the index lists exactly one. */
+static const struct json *find_only_image(const struct json *index)
+{
+    const struct json *image = NULL;
+    JSON_FOREACH(descriptor, json_get(index, "manifests")) {
+        if (is_attestation(descriptor))
+            continue;
+        if (image)
+            return NULL;
+        image = descriptor;
+    }
+    return image;
+}
+
 static int read_oci_manifest(struct arena *arena, int archive, struct manifest *ret,
                              struct error *err)
 {
@@ -28,10 +53,10 @@ static int read_oci_manifest(struct arena *arena, int archive, struct manifest *
                     "it has no manifest.json or index.json (for a root's files, unpack "
                     "them and use --rootfs)");
     for (int step = 0; r >= 0 && step < INDEXES_MAX && json_get(node, "manifests"); step++) {
-        if (json_get(node, "manifests")->count != 1)
+        const struct json *image = find_only_image(node);
+        if (!image)
             return fail(err, -EINVAL, "it must hold exactly one image, for one platform");
-        const char *name = blob_name(arena, json_first(json_get(node, "manifests")));
-        r = member_read_json(arena, archive, name, &node, err);
+        r = member_read_json(arena, archive, blob_name(arena, image), &node, err);
     }
     if (r < 0)
         return r;

@@ -35,7 +35,8 @@ def save(tmp_path, content, name="image.tar"):
     return f"--image={tmp_path / name}"
 
 
-def oci_layout(layers):
+def oci_layout(layers, *beside):
+    """Each of `beside` has the fields of one more entry in the image's index."""
     blobs = {}
 
     def add(data):
@@ -45,6 +46,9 @@ def oci_layout(layers):
 
     config = add({"config": {"Env": ["FROM=oci"]}})
     manifest = add({"config": config, "layers": [add(gzip.compress(one, 1)) for one in layers]})
+    if beside:
+        statement = add({"config": add({}), "layers": [add({"predicateType": "provenance"})]})
+        manifest = add({"manifests": [*(statement | fields for fields in beside), manifest]})
     return images.tar({"index.json": json.dumps({"manifests": [manifest]}), **blobs})
 
 
@@ -65,6 +69,19 @@ def test_layers_are_applied_in_order_and_cached(base, tmp_path):
 
     save(tmp_path, oci_layout(layers))
     assert root.job(script, flag)["stdout"] == expected.replace("image", "oci")
+
+
+def test_attestations_beside_an_image_are_passed_over(base, tmp_path):
+    attestations = [
+        {"annotations": {"vnd.docker.reference.type": "attestation-manifest"}},
+        {"annotations": {"io.containerd.manifest.subject": "sha256:0"}},
+        {"platform": {"os": "unknown", "architecture": "unknown"}},
+    ]
+    flag = save(tmp_path, oci_layout([base], *attestations))
+    assert root.job("echo $FROM", flag).get("stdout") == "oci\n"
+    other = {"platform": {"os": "linux", "architecture": "arm64"}}
+    save(tmp_path, oci_layout([base], *attestations, other))
+    assert "exactly one image" in root.job("true", flag)["error"]
 
 
 def test_a_directory_replaces_a_link_and_leaves_its_target_alone(base, tmp_path):
