@@ -13,6 +13,7 @@ hooks_sources = files(
     'network/guest_files.c',
     'network/link.c',
     'network/listeners.c',
+    'network/mesh.c',
     'network/netlink.c',
     'network/network.c',
     'network/peers.c',

@@ -120,11 +120,17 @@ int pass_engine(struct rewrite *rw)
     rw->engine_id = find_engine_id(rw);
     rw->podman_store = find_podman_store(rw);
     rw->plan.image = label(rw, "org.opencontainers.image.ref.name");
+    const char *manager = json_get_string(rw->annotations, "io.container.manager");
     if (is_docker(rw)) {
         rw->plan.engine = ENGINE_DOCKER;
-    } else if (text_is(json_get_string(rw->annotations, "io.container.manager"), "libpod")) {
+    } else if (text_is(manager, "libpod")) {
         rw->podman = true;
         rw->plan.engine = has_podman_root(rw) ? ENGINE_PODMAN : ENGINE_NONE;
+    } else if (text_is(manager, "cri-o")) {
+        /* Podman sets CRI-O's other annotations too. */
+        return fail(rw->err, -ENOTSUP,
+                    "CRI-O is not supported: its pods' containers cannot share a sandbox (use "
+                    "containerd on this node)");
     }
     const char *type = json_get_string(rw->annotations, CRI "container-type");
     return type ? join_pod(rw, type) : 0;
@@ -188,10 +194,22 @@ static void judge_hook(struct rewrite *rw, const char *stage, const struct json 
     }
 }
 
+/* nerdctl lists a container's networks in an annotation, and attaches them in a hook. */
+static bool needs_nerdctls_hook(const struct rewrite *rw)
+{
+    const char *networks = json_get_string(rw->annotations, "nerdctl/networks");
+    return networks && !text_is(networks, "[\"none\"]") && !rw->plan.host_network &&
+           !rw->plan.network_path;
+}
+
 int pass_hooks(struct rewrite *rw)
 {
     static const char *const stages[] = { "prestart",       "createRuntime", "createContainer",
                                           "startContainer", "poststart",     "poststop" };
+    if (needs_nerdctls_hook(rw))
+        return fail(rw->err, -ENOTSUP,
+                    "nerdctl's networks are not supported: a hook attaches them, which would run "
+                    "on the host (use --network=none, or --network=host for the profile's egress)");
     for (size_t i = 0; i < LENGTH(stages); i++)
         JSON_FOREACH(hook, json_get(json_get(rw->spec, "hooks"), stages[i]))
             judge_hook(rw, stages[i], hook);

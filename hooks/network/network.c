@@ -11,6 +11,7 @@
 #include "hooks/network/control.h"
 #include "hooks/network/firewall.h"
 #include "hooks/network/link.h"
+#include "hooks/network/mesh.h"
 #include "hooks/network/netlink.h"
 #include "hooks/network/peers.h"
 #include "hooks/network/supervisor.h"
@@ -87,6 +88,8 @@ int network_enter(const struct profile *profile, int engine_namespace, bool use_
                         .containers = -1 },
     };
     int r = enter_outer(network, engine_namespace, err);
+    if (r >= 0 && network->borrowed)
+        r = mesh_check_absent(err);
     if (r < 0) {
         network_close(network, NULL);
         return r;
