@@ -47,6 +47,7 @@ shim_sources = files(
     'runsc/barrier.c',
     'runsc/release.c',
     'runsc/runsc.c',
+    'runsc/sidecars.c',
     'runsc/spec.c',
     'runsc/trace.c',
     'snapshot.c',

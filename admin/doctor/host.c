@@ -19,7 +19,7 @@
 #include "helper_names.h"
 #include "hooks/cgroup/files.h"
 #include "hooks/network/firewall.h"
-#include "shim/runsc/runsc.h"
+#include "shim/runsc/sidecars.h"
 
 #define GET_RUNSC "install a current release, as https://gvisor.dev/docs/user_guide/install/ says"
 #define LOG_ROOM_MIN (64 * MIB)
@@ -28,6 +28,18 @@ enum {
     KERNEL_MAJOR = 5,
     KERNEL_MINOR = 11
 };
+
+static void check_sidecars(struct doctor *doctor, const struct runsc *runsc)
+{
+    struct error err;
+    int count = sidecars_check(runsc, &err);
+    if (count < 0)
+        doctor_report(doctor, FAILED, "sidecars",
+                      "install the whole of one release of gVisor, with gvisor-bin/ beside runsc",
+                      "%s", err.text);
+    else if (count > 0)
+        doctor_pass(doctor, "sidecars", "runsc can use the programs in gvisor-bin/");
+}
 
 static void check_runsc(struct doctor *doctor)
 {
@@ -56,6 +68,7 @@ static void check_runsc(struct doctor *doctor)
         doctor_report(doctor, WARNING, "runsc", "for gVisor's later security fixes, " GET_RUNSC,
                       "%s is release %u. runmoat makes up for what that lacks: %s", runsc.path,
                       runsc.release, lacks.data);
+    check_sidecars(doctor, &runsc);
 }
 
 static void check_kernel(struct doctor *doctor)

@@ -12,7 +12,6 @@
 
 enum {
     OLDEST_RELEASE = 20221219,
-    UNDATED_RELEASE = 99999999,
     TIMEOUT_MS = 30000
 };
 
@@ -29,7 +28,7 @@ unsigned runsc_parse_release(const char *text)
             break;
     }
     /* Built from a checkout. Taking it for new applies no workaround, and those relax checks. */
-    return UNDATED_RELEASE;
+    return RUNSC_UNDATED_RELEASE;
 }
 
 /* Asking costs as much as any other runsc call, so the answer is kept for each build of it. */

@@ -13,6 +13,10 @@
 #include "base/span.h"
 #include "hooks/cgroup/cgroup.h"
 
+enum {
+    RUNSC_UNDATED_RELEASE = 99999999 /* of a build from a checkout */
+};
+
 struct runsc {
     const char *path;
     unsigned release;             /* its date: 20240729 */

@@ -180,6 +180,27 @@ def test_gvisors_shim_without_its_file_is_bare_runsc(tmp_path):
     assert not Report("containerd", "--config", config).failed
 
 
+def test_gvisors_sidecars_are_checked(tmp_path):
+    """No Debian release has them, and all that doctor asks of these programs is their version."""
+    arguments = ["docker", "--no-probe", "--config", daemon_json(tmp_path, runmoat=RUNMOAT)]
+    runsc, kernel = tmp_path / "runsc", tmp_path / "gvisor-bin/gvisor_sentry"
+
+    def check(program, release, mode=0o755):
+        program.parent.mkdir(exist_ok=True)
+        program.unlink(missing_ok=True)
+        program.write_text(f"#!/bin/sh\necho runsc version release-{release}\n")
+        program.chmod(mode)
+        return Report(*arguments, flags=["--runsc", runsc])
+
+    assert not check(runsc, "20260817.0").failed
+    assert f"{kernel} is missing" in check(runsc, "20260914.0").message("fail", "sidecars")
+    assert "is from release-20260914.1" in check(kernel, "20260914.1").message("fail", "sidecars")
+    assert "chmod 755" in check(kernel, "20260914.0", 0o700).message("fail", "sidecars")
+    whole = check(kernel, "20260914.0")
+    assert whole.having("ok", "sidecars") and not whole.failed
+    assert not check(runsc, "20240729.0").failed
+
+
 def test_what_the_host_lacks_is_named(tmp_path):
     arguments = ["docker", "--no-probe", "--config", daemon_json(tmp_path, runmoat=RUNMOAT)]
     healthy = Report(*arguments, flags=["--runsc", OLD_RUNSC])
