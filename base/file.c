@@ -116,6 +116,30 @@ int file_make_directories(const char *path, mode_t mode)
     return mkdir(path, mode) == 0 || errno == EEXIST ? 0 : negative_errno();
 }
 
+int file_for_each_entry(int directory,
+                        int (*action)(void *context, int directory, const char *name),
+                        void *context)
+{
+    CLOSED int fd = directory;
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    if (!entries)
+        return fd < 0 ? fd : negative_errno();
+    fd = -1;
+    int r = 0;
+    while (r >= 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(entries);
+        if (!entry) {
+            r = -errno;
+            break;
+        }
+        if (!text_is(entry->d_name, ".") && !text_is(entry->d_name, ".."))
+            r = action(context, directory, entry->d_name);
+    }
+    closedir(entries);
+    return r;
+}
+
 static int remove_tree(int directory, const char *path, unsigned depth)
 {
     if (unlinkat(directory, path, 0) == 0 || errno == ENOENT)

@@ -32,5 +32,10 @@ MUST_CHECK int file_replace(int directory, const char *path, mode_t mode, const 
                             size_t size);
 /* Like mkdir -p, for paths that only the operator controls. */
 MUST_CHECK int file_make_directories(const char *path, mode_t mode);
+/* Calls `action` for each entry but "." and "..", until one fails. Takes `directory`, and closes
+ * it. If that is an error, it is the result. */
+MUST_CHECK int file_for_each_entry(int directory,
+                                   int (*action)(void *context, int directory, const char *name),
+                                   void *context);
 /* Removes a tree, without following a link or entering another mount. Absent is fine. */
 int file_remove_tree(int directory, const char *path);

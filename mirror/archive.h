@@ -19,6 +19,9 @@ enum {
     ARCHIVE_DEPTH_MAX = 512
 };
 
+/* The value of the LINK that gives an entry its last name. */
+#define ARCHIVE_LAST_NAME "last"
+
 enum record_type {
     RECORD_DIRECTORY = 1,
     RECORD_FILE,

@@ -14,10 +14,10 @@ int main(int argc, char **argv)
     static const cap_value_t capabilities[] = { CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID,
                                                 CAP_SYS_ADMIN };
     static const char *const syscalls[] = {
-        "clock_nanosleep", "fchmod",    "fchown",     "fchownat", "fgetxattr",
-        "flistxattr",      "fsetxattr", "ftruncate",  "linkat",   "mkdirat",
-        "mknodat",         "pread64",   "readlinkat", "sendfile", "symlinkat",
-        "umask",           "unlinkat",  "utimensat",  NULL,
+        "clock_nanosleep", "fchmod",    "fchown",     "fchownat",  "fgetxattr",
+        "flistxattr",      "fsetxattr", "ftruncate",  "linkat",    "mkdirat",
+        "mknodat",         "pread64",   "readlinkat", "renameat2", "sendfile",
+        "symlinkat",       "umask",     "unlinkat",   "utimensat", NULL,
     };
     return helper_main(&(struct helper){ capabilities, LENGTH(capabilities), syscalls, work }, argc,
                        argv);

@@ -1,6 +1,5 @@
 #include "mirror/mirror.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <linux/limits.h>
 #include <linux/magic.h>
@@ -43,6 +42,7 @@ struct walk {
 };
 
 struct directory {
+    struct walk *walk;
     struct directory *parent;
     const char *name;
     struct stat status;
@@ -249,37 +249,21 @@ static int copy_leaf(struct walk *walk, struct directory *directory, const char 
     return r < 0 ? r : result_of(renameat(walk->spare, DRAFT, to, name));
 }
 
-typedef int entry_action(struct walk *walk, struct directory *directory, const char *name);
+typedef int entry_action(void *directory, int fd, const char *name);
 
-static int for_each_entry(struct walk *walk, struct directory *directory, int fd,
-                          entry_action *action)
+static int for_each_entry(struct directory *directory, int fd, entry_action *action)
 {
-    CLOSED int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    DIR *entries = copy < 0 ? NULL : fdopendir(copy);
-    if (!entries)
-        return negative_errno();
-    copy = -1;
-    int r = 0;
-    while (r >= 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(entries);
-        if (!entry) {
-            r = -errno;
-            break;
-        }
-        if (!text_is(entry->d_name, ".") && !text_is(entry->d_name, ".."))
-            r = action(walk, directory, entry->d_name);
-    }
-    closedir(entries);
-    return r;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return file_for_each_entry(copy < 0 ? negative_errno() : copy, action, directory);
 }
 
-static int prune_entry(UNUSED struct walk *walk, struct directory *directory, const char *name)
+static int prune_entry(void *context, int to, const char *name)
 {
+    const struct directory *directory = context;
     struct stat status;
     if (fstatat(directory->from, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
         return 0;
-    return errno == ENOENT ? file_remove_tree(directory->to, name) : negative_errno();
+    return errno == ENOENT ? file_remove_tree(to, name) : negative_errno();
 }
 
 static bool is_opaque(int fd)
@@ -323,7 +307,7 @@ static int begin_save(struct walk *walk, struct directory *directory)
         return 0;
     int to = open_target(directory);
     return to < 0 || !directory->whole ? SMALLER(to, 0)
-                                       : for_each_entry(walk, directory, to, prune_entry);
+                                       : for_each_entry(directory, to, prune_entry);
 }
 
 static uint64_t hash_place(uint64_t parent, const char *name)
@@ -340,6 +324,7 @@ static int copy_directory(struct walk *walk, struct directory *parent, const cha
                           const struct stat *status)
 {
     struct directory directory = {
+        walk,
         parent,
         name,
         *status,
@@ -356,7 +341,7 @@ static int copy_directory(struct walk *walk, struct directory *parent, const cha
     if (r >= 0)
         r = walk->load ? begin_load(&directory) : begin_save(walk, &directory);
     if (r >= 0)
-        r = for_each_entry(walk, &directory, directory.from, copy_entry);
+        r = for_each_entry(&directory, directory.from, copy_entry);
     if (r >= 0 && directory.to >= 0) {
         walk->path[directory.path_size] = '\0';
         r = copy_metadata(walk, directory.from, directory.to, status);
@@ -367,13 +352,15 @@ static int copy_directory(struct walk *walk, struct directory *parent, const cha
     return r;
 }
 
-static int copy_entry(struct walk *walk, struct directory *directory, const char *name)
+static int copy_entry(void *context, int from, const char *name)
 {
     /* Under runc, these are mounts. */
     static const char *const not_kept[] = {
         "/.runmoat",        "/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname",
         "/etc/resolv.conf", NULL,
     };
+    struct directory *directory = context;
+    struct walk *walk = directory->walk;
     struct stat status;
     size_t size = strnlen(name, NAME_MAX);
     char *end = walk->path + directory->path_size;
@@ -383,7 +370,7 @@ static int copy_entry(struct walk *walk, struct directory *directory, const char
         return 0;
     if (directory->depth == MIRROR_DEPTH_MAX || directory->path_size + 1 + size > MIRROR_PATH_MAX)
         return leave_out(walk, TOO_DEEP, directory, name);
-    if (fstatat(directory->from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return negative_errno();
     return S_ISDIR(status.st_mode) ? copy_directory(walk, directory, name, &status)
                                    : copy_leaf(walk, directory, name, &status);
@@ -412,7 +399,7 @@ static int copy_root(struct walk *walk, struct directory *root)
     CLOSED int spare = walk->spare = r < 0 ? r : open_directory(root->to, SPARE);
     if (spare < 0)
         return spare;
-    r = for_each_entry(walk, root, root->from, copy_entry);
+    r = for_each_entry(root, root->from, copy_entry);
     int removed = file_remove_tree(root->to, SPARE);
     if (r < 0)
         return r;
@@ -451,7 +438,8 @@ int mirror(const struct json *arguments, struct json *answer, struct error *err)
     };
     CLOSED int from = open_directory(MIRROR_FROM, ".");
     CLOSED int to = open_directory(MIRROR_TO, ".");
-    int r = copy_root(&walk, &(struct directory){ .from = from, .to = to, .view = MIRROR_VIEW });
+    int r =
+        copy_root(&walk, &(struct directory){ &walk, .from = from, .to = to, .view = MIRROR_VIEW });
     if (r == -EMEDIUMTYPE)
         return fail(err, r, "%.200s is a metacopy or a redirect in the engine's layer", walk.path);
     if (r == -ENOSPC && walk.load)

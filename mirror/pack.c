@@ -1,6 +1,5 @@
 /* Writes an archive. The trees are hostile, but nothing changes them meanwhile. Each call names one
  * entry of an open directory, and follows no link. */
-#include <dirent.h>
 #include <linux/limits.h>
 #include <search.h>
 #include <string.h>
@@ -18,7 +17,14 @@
 struct packing {
     struct buffer pending;
     uint64_t room;
-    void *inodes; /* of the entries so far that have several names */
+    unsigned depth;
+    void *inodes; /* a tree of struct shared_inode */
+};
+
+/* An entry that has been packed, and has more names to come. */
+struct shared_inode {
+    ino_t number;
+    nlink_t names_left;
 };
 
 static int take_room(struct packing *packing, uint64_t size)
@@ -95,60 +101,51 @@ static int pack_data(struct packing *packing, int fd, off_t size)
 
 static int compare_inodes(const void *a, const void *b)
 {
-    return (a > b) - (a < b);
+    const struct shared_inode *one = a, *other = b;
+    return (one->number > other->number) - (one->number < other->number);
 }
 
-static bool was_packed(struct packing *packing, ino_t inode)
+/* Returns how many of its names are still to come after this one. */
+static nlink_t count_name(struct packing *packing, const struct stat *status)
 {
-    const void *key = (const void *)(uintptr_t)inode; // NOLINT(*no-int-to-ptr)
-    if (tfind(key, &packing->inodes, compare_inodes))
-        return true;
-    if (!tsearch(key, &packing->inodes, compare_inodes))
+    const struct shared_inode key = { status->st_ino, status->st_nlink };
+    struct shared_inode **found = tsearch(&key, &packing->inodes, compare_inodes);
+    if (!found)
         abort();
-    return false;
-}
-
-static int pack_entry(struct packing *packing, int parent, const char *name, unsigned depth);
-
-/* Takes `*fd`. */
-static int pack_entries(struct packing *packing, int *fd, unsigned depth)
-{
-    DIR *entries = fdopendir(*fd);
-    if (!entries)
-        return negative_errno();
-    int parent = fd_take(fd), r = 0;
-    while (r >= 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(entries);
-        if (!entry) {
-            r = -errno;
-            break;
-        }
-        if (!text_is(entry->d_name, ".") && !text_is(entry->d_name, ".."))
-            r = pack_entry(packing, parent, entry->d_name, depth);
+    if (*found == &key)
+        *found = memcpy(must_calloc(1, sizeof(key)), &key, sizeof(key));
+    struct shared_inode *inode = *found;
+    nlink_t left = --inode->names_left;
+    if (left == 0) {
+        tdelete(&key, &packing->inodes, compare_inodes);
+        free(inode);
     }
-    closedir(entries);
-    return r;
+    return left;
 }
+
+static int pack_entry(void *context, int parent, const char *name);
 
 static int pack_contents(struct packing *packing, int parent, const char *name,
-                         const struct record *record, unsigned depth)
+                         const struct record *record)
 {
     CLOSED int fd = file_open(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0, NO_ESCAPE);
     int r = fd < 0 ? fd : add(packing, record);
     if (r >= 0)
         r = pack_attributes(packing, fd);
+    packing->depth++;
     if (r >= 0)
         r = record->type == RECORD_FILE ? pack_data(packing, fd, (off_t)record->size)
-                                        : pack_entries(packing, &fd, depth + 1);
+                                        : file_for_each_entry(fd_take(&fd), pack_entry, packing);
+    packing->depth--;
     return r < 0 ? r : add(packing, &(struct record){ RECORD_END });
 }
 
-static int pack_entry(struct packing *packing, int parent, const char *name, unsigned depth)
+static int pack_entry(void *context, int parent, const char *name)
 {
     static char target[PATH_MAX];
+    struct packing *packing = context;
     struct stat status;
-    if (depth > ARCHIVE_DEPTH_MAX)
+    if (packing->depth > ARCHIVE_DEPTH_MAX)
         return -ELOOP;
     if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return negative_errno();
@@ -162,13 +159,15 @@ static int pack_entry(struct packing *packing, int parent, const char *name, uns
         (uint64_t)status.st_mtim.tv_sec,
         shared ? status.st_ino : 0,
         (uint64_t)status.st_size,
-        span_of_text(depth > 0 ? name : "tree"),
+        span_of_text(packing->depth > 0 ? name : "tree"),
     };
-    if (shared && was_packed(packing, status.st_ino)) {
+    nlink_t names_left = shared ? count_name(packing, &status) : 0;
+    if (shared && names_left < status.st_nlink - 1) {
         record.type = RECORD_LINK;
+        record.value = span_of_text(names_left == 0 ? ARCHIVE_LAST_NAME : "");
     } else if (S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)) {
         record.type = S_ISDIR(status.st_mode) ? RECORD_DIRECTORY : RECORD_FILE;
-        return pack_contents(packing, parent, name, &record, depth);
+        return pack_contents(packing, parent, name, &record);
     } else if (S_ISLNK(status.st_mode)) {
         ssize_t size = readlinkat(parent, name, target, sizeof(target));
         if (size < 0)
@@ -184,7 +183,7 @@ int archive_pack(const struct json *arguments, struct error *err)
     struct packing packing = { .room = json_get_uint(arguments, "most", 0) };
     int r = 0;
     JSON_FOREACH(tree, json_get(arguments, "trees"))
-        r = r < 0 ? r : pack_entry(&packing, AT_FDCWD, tree->text, 0);
+        r = r < 0 ? r : pack_entry(&packing, AT_FDCWD, tree->text);
     if (r >= 0)
         r = flush(&packing);
     buffer_free(&packing.pending);

@@ -1,5 +1,6 @@
 /* Reads an archive into a scratch that nothing uses yet. Each entry is made afresh in an open
  * directory, so no link that the archive holds is ever followed. */
+#include <stdio.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -12,7 +13,8 @@
 #include "base/units.h"
 #include "mirror/archive.h"
 
-/* Has a link to each entry of several names, by its number. */
+/* Has a link to each entry of several names, by its number. That link becomes the entry's last
+ * name, since a tmpfs counts every name as a file, and the workload may have used them all. */
 #define LINKS "links"
 #define DAMAGED (-EBADMSG)
 
@@ -86,6 +88,9 @@ static int make(const struct unpacking *unpacking, int parent, const char *name,
     case RECORD_SYMLINK:
         return symlinkat(unpacking->value, parent, name);
     case RECORD_LINK:
+        if (span_is(record->value, ARCHIVE_LAST_NAME))
+            return renameat2(unpacking->links, format_count(record->number).text, parent, name,
+                             RENAME_NOREPLACE);
         return linkat(unpacking->links, format_count(record->number).text, parent, name, 0);
     default: /* device 0 is a whiteout, and the only one that needs no capability */
         return mknodat(parent, name, record->mode, 0);
