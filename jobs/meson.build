@@ -18,6 +18,7 @@ job_keeper_sources = files(
     'keeper/attend.c',
     'keeper/call.c',
     'keeper/ended.c',
+    'keeper/fork.c',
     'keeper/helper.c',
     'keeper/host_root.c',
     'keeper/image.c',

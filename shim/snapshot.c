@@ -78,3 +78,12 @@ int snapshot_unpack(const char *path, const char *id, struct error *err)
     drop_name_files(scratch, id);
     return 0;
 }
+
+int snapshot_mark_sealed(const char *directory)
+{
+    CLOSED int fd = file_open(AT_FDCWD, directory, O_RDONLY | O_DIRECTORY, 0, 0);
+    int r = fd < 0                                                    ? fd
+            : unlinkat(fd, SNAPSHOT_UNSEALED, 0) < 0 || fsync(fd) < 0 ? negative_errno()
+                                                                      : 0;
+    return r == -ENOENT ? 0 : r;
+}

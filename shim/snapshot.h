@@ -1,6 +1,7 @@
 /* A snapshot of a job's or a session's sandbox, as a directory that only root can enter:
  *
  *     files          all that it has written: see mirror/archive.h
+ *     unsealed       is there until the session is sealed, even if that is after it has woken
  *     memory/        runsc's image, and
  *         names      those that the gateway has given an address, a line each
  *         used       the guest's paths of the files that gVisor had open, each ended by NUL
@@ -13,6 +14,7 @@
 #include "base/units.h"
 
 #define SNAPSHOT_FILES "files"
+#define SNAPSHOT_UNSEALED "unsealed"
 #define SNAPSHOT_MEMORY "memory"
 #define SNAPSHOT_NAMES "names"
 #define SNAPSHOT_USED "used"
@@ -22,9 +24,10 @@
 struct restoration {
     const char *files;
     const char *memory; /* or NULL, to boot */
-    /* That has a caller's processes, which run as soon as they are restored. So this waits for
-     * "start", when they are on record, on the clock and without the secrets that are withheld. */
-    bool used;
+    /* The snapshot's directory if it is a session's own, and else NULL. Its memory then has a
+     * caller's processes, which run as soon as they are restored. So that waits for "start", when
+     * they are on record, on the clock and without the secrets that are withheld. */
+    const char *woken_from;
 };
 
 /* `scratch` is that of the sandbox `id`, in which nothing runs. Writes at most `most` bytes. */
@@ -32,3 +35,6 @@ MUST_CHECK int snapshot_pack(int scratch, const char *id, int archive, uint64_t 
                              struct error *err);
 /* For the monitor, between stage_create and stage_add_container. */
 MUST_CHECK int snapshot_unpack(const char *path, const char *id, struct error *err);
+/* Makes a seal outlast a power cut, after which the session wakes from `directory` again. It needs
+ * no free space. */
+MUST_CHECK int snapshot_mark_sealed(const char *directory);

@@ -393,9 +393,11 @@ int stage_add_container(const char *id, const struct plan *plan,
     r = root < 0 ? root : add_launcher(id, plan, sources->launcher, err);
     if (r >= 0)
         r = add_stand_ins(id, plan, err);
-    if (r >= 0)
-        r = accounts_add_workload(root, plan, err);
-    return r < 0 ? r : add_mounts(id, root, plan, sources, err);
+    if (r < 0)
+        return r;
+    /* In a restored root, /etc is as the workload left it, which may be no directory. */
+    r = accounts_add_workload(root, plan, err);
+    return r < 0 && !sources->restored ? r : add_mounts(id, root, plan, sources, err);
 }
 
 int stage_write_names(const char *id, const struct plan *plan, const struct profile *profile,
@@ -412,11 +414,8 @@ int stage_write_names(const char *id, const struct plan *plan, const struct prof
 
     const char *hostname = arena_printf(&arena, "%s\n", plan->hostname);
     int r = rootfs_write_etc(root, "hostname", span_of_text(hostname), err);
-    if (r == 0)
-        r = rootfs_write_etc(root, "hosts", span_of(hosts.data, hosts.size), err);
-    if (r == 0)
-        r = rootfs_write_etc(root, "resolv.conf", span_of(resolv.data, resolv.size), err);
-    return r;
+    r = rootfs_write_etc(root, "hosts", span_of(hosts.data, hosts.size), err) ?: r;
+    return rootfs_write_etc(root, "resolv.conf", span_of(resolv.data, resolv.size), err) ?: r;
 }
 
 void stage_remove_container(const char *id)

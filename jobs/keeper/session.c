@@ -192,7 +192,7 @@ static bool grant(struct session *session, struct request *request)
     if (session->handlers > 0)
         r = fail(&err, -EBUSY, "session %s has calls running", session->sandbox->id);
     else if (request->kind == ORDER_FORK)
-        r = sleep_fork(session, copy, &err);
+        r = fork_awake(session, copy, &err);
     else if ((r = sleep_now(session, "asked", false, &err)) >= 0)
         return true;
     if (r >= 0)

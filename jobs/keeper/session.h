@@ -1,10 +1,12 @@
 /* A session that is awake, as its keeper knows it.
  *
- *     start ──> AWAKE ── job.sleep, `sleep`, or its sandbox dies ──> ASLEEP ── expiry, `stop` ──>
- * gone │ ^──────────────────── a call ────────────────────┘ └── `stop`, idleness or expiry ──> gone
+ *     start ──> AWAKE ── job.sleep, `sleep`, or its sandbox dies ──> ASLEEP
+ *                │ ^───────────────────── a call ──────────────────────┘ │
+ *                └── `stop`, idleness or expiry ──> gone <───────────────┘
  *
- * session.c serves its calls, sleep.c stores it, and wake.c has all that is done to one that is
- * stored. Each time that it wakes it has a new keeper and a new sandbox, under the same id. */
+ * session.c serves its calls, sleep.c stores it, fork.c copies it, and wake.c serves orders for one
+ * that is stored. Each time that it wakes it has a new keeper and a new sandbox, under the same id.
+ */
 #pragma once
 
 #include "jobs/keeper/job_sandbox.h"
@@ -77,13 +79,19 @@ MUST_CHECK int sleep_now(struct session *session, const char *cause, bool at_any
 /* Ends its sandbox if need be, and stores the files. `loss` says what became of the memory. */
 MUST_CHECK int sleep_rescue(struct session *session, const char *cause, const char *loss,
                             struct error *err);
-/* With no call running, stores a copy as the session `id`. */
-MUST_CHECK int sleep_fork(struct session *session, const char *id, struct error *err);
-/* Makes a record that of a new copy of the session `from`. */
-void sleep_mark_copy(struct json *record, const char *from);
+/* With no call running, stores it as `copy`, and lets it run on. */
+MUST_CHECK int sleep_store_copy(const struct session *session, struct stored *copy,
+                                struct error *err);
 /* Of a session that has no sandbox, or may have none. */
 void sleep_record_event(const struct job_sandbox *sandbox, const struct stored *stored,
                         const struct json *terms, const char *event, struct json *fields);
+
+/* fork.c: each stores a copy as the session `id`. No call may be running. */
+MUST_CHECK int fork_awake(const struct session *session, const char *id, struct error *err);
+MUST_CHECK int fork_stored(const struct job_sandbox *sandbox, const struct stored *stored,
+                           const char *id, uint64_t quota, struct error *err);
+/* Makes a record that of a new copy of the session `from`. */
+void fork_mark_record(struct json *record, const char *from);
 
 /* wake.c: serves an order that names a stored session, or that lists them. If that wakes one, this
  * then serves it as session_run does. */

@@ -86,8 +86,7 @@ struct json *sleep_describe_terms(const struct job_sandbox *sandbox, const struc
     return terms;
 }
 
-/* The terms, and how the session stands now. Its sandbox is paused or dead, so nothing in it can
- * seal it after this. */
+/* The terms, and how the session stands now. */
 static struct json *describe(const struct session *session, const struct json *manifest,
                              const char *loss)
 {
@@ -118,9 +117,8 @@ static struct json *describe(const struct session *session, const struct json *m
     struct error ignored;
     state.arena = arena;
     if (container_get_network(&state, &network, &ignored) < 0)
-        network = (struct network_status){ "none", state.ledger->network & NETWORK_SEALED };
+        network = (struct network_status){ "none" };
     json_add_string(now, "allow", network.allow);
-    json_add_bool(now, "sealed", network.sealed);
     return record;
 }
 
@@ -190,8 +188,10 @@ static int save(const struct session *session, const struct saving *saving, stru
     if (r >= 0) {
         struct json *record = describe(session, manifest, saving->loss);
         if (saving->to != &session->stored)
-            sleep_mark_copy(record, session->stored.id);
-        r = stored_commit(saving->to, record, draft, true, saving->quota, err);
+            fork_mark_record(record, session->stored.id);
+        /* Its sandbox is paused or dead, so nothing in it can seal it after this. */
+        unsigned sealed = sandbox->state.ledger->network & NETWORK_SEALED ? STORED_SEALED : 0;
+        r = stored_commit(saving->to, record, draft, STORED_ASLEEP | sealed, saving->quota, err);
     }
     if (r < 0)
         stored_prune(saving->to);
@@ -247,35 +247,12 @@ int sleep_now(struct session *session, const char *cause, bool at_any_cost, stru
     return r < 0 ? fail_within(err, r, "session %s cannot sleep", sandbox->id) : 0;
 }
 
-void sleep_mark_copy(struct json *record, const char *from)
+int sleep_store_copy(const struct session *session, struct stored *copy, struct error *err)
 {
-    struct json *now = json_get(record, "now");
-    json_remove(record, "forked_from");
-    json_remove(record, "created");
-    json_add_string(record, "forked_from", from);
-    json_add_string(record, "created", format_timestamp(clock_wall_usec()).text);
-    if (!now)
-        return;
-    for (const char *const *key = (const char *[]){ "awake", "calls", "copy", NULL }; *key; key++)
-        json_remove(now, *key);
-    json_add_bool(now, "copy", true);
-}
-
-int sleep_fork(struct session *session, const char *id, struct error *err)
-{
-    ARENA(arena);
     const struct job_sandbox *sandbox = session->sandbox;
-    STORED(copy, &arena, session->stored.owner, id);
-    const struct saving saving = { &copy, .quota = sandbox->profile.job.sleep_quota };
-    int r = sandbox->workdir ? fail(err, -ENOTSUP, "a copy would share its --workdir")
-                             : save(session, &saving, &arena, err);
-    if (r >= 0) {
-        struct json *fields = json_new(&arena, JSON_OBJECT);
-        json_add_string(fields, "copy", id);
-        json_add_uint(fields, "bytes", stored_bytes(&copy));
-        sleep_record_event(sandbox, &session->stored, session->terms, "session_fork", fields);
-    }
+    const struct saving saving = { copy, .quota = sandbox->profile.job.sleep_quota };
+    int r = save(session, &saving, copy->arena, err);
     if (!job_snapshot_resume(sandbox))
         end_sandbox(sandbox);
-    return r < 0 ? fail_within(err, r, "cannot fork session %s", sandbox->id) : 0;
+    return r;
 }

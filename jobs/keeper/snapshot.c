@@ -36,15 +36,27 @@ static int add_file(struct sum *sum, int directory, const char *path, bool durab
     return size < 0 || (durable && fsync(fd) < 0) ? negative_errno() : 0;
 }
 
-static int add_directory(struct sum *sum, const char *path, bool durable)
+static int add_status(struct sum *sum, int directory, const char *name)
 {
+    struct stat status;
+    if (fstatat(directory, name, &status, 0) < 0)
+        return negative_errno();
+    sum->hash = XXH3_64bits_withSeed(&status.st_ctim, sizeof(status.st_ctim), sum->hash);
+    sum->bytes += (uint64_t)status.st_size;
+    return 0;
+}
+
+static int add_directory(struct sum *sum, const char *path, unsigned flags)
+{
+    bool durable = flags & SNAPSHOT_DURABLE;
     FREED struct dirent **entries = NULL;
     CLOSED int fd = file_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0, 0);
     int count = fd < 0 ? 0 : scandirat(fd, ".", &entries, NULL, alphasort);
     int r = count < 0 ? negative_errno() : fd;
     for (int i = 0; i < count; i++) {
         if (r >= 0 && entries[i]->d_name[0] != '.')
-            r = add_file(sum, fd, entries[i]->d_name, durable);
+            r = flags & SNAPSHOT_CACHE ? add_status(sum, fd, entries[i]->d_name)
+                                       : add_file(sum, fd, entries[i]->d_name, durable);
         free(entries[i]);
     }
     return r >= 0 && durable && fsync(fd) < 0 ? negative_errno() : r;
@@ -161,10 +173,10 @@ int job_snapshot_memory(const struct job_sandbox *sandbox, const char *directory
     json_add_bool(request, "thorough", flags & SNAPSHOT_STRICT);
     int r = mkdir(memory, 0700) < 0 ? fail_errno(err, "cannot make %s", memory)
                                     : control_call(&sandbox->state, request, NULL, err);
-    if (r >= 0 && (r = add_directory(&sum, memory, flags & SNAPSHOT_DURABLE)) < 0)
+    if (r >= 0 && (r = add_directory(&sum, memory, flags)) < 0)
         error_set_cause(err, r, "cannot write %s", memory);
     if (r < 0) {
-        if (is_full(directory)) /* an older runsc may only say that it panicked */
+        if (is_full(directory)) /* runsc may only say that it panicked */
             error_set(err, "%s", error_describe(ENOSPC));
         file_remove_tree(AT_FDCWD, memory);
         return fail_within(err, r, "cannot store its memory");
@@ -179,6 +191,7 @@ int job_snapshot_memory(const struct job_sandbox *sandbox, const char *directory
     json_add_uint(part, "root", identify_root(sandbox));
     json_add_uint(part, "since", sandbox->planned);
     json_add_bool(part, "strict", flags & SNAPSHOT_STRICT);
+    json_add_bool(part, "cache", flags & SNAPSHOT_CACHE);
     return 0;
 }
 
@@ -229,7 +242,8 @@ const char *job_snapshot_find_flaw(const struct job_sandbox *sandbox, const char
         return "the profile has changed";
     if (identify_root(sandbox) != json_get_uint(part, "root", 0))
         return "the root has been replaced";
-    if (add_directory(&sum, memory, false) < 0 || !is_described(part, sum))
+    unsigned flags = json_get_bool(part, "cache") ? SNAPSHOT_CACHE : 0;
+    if (add_directory(&sum, memory, flags) < 0 || !is_described(part, sum))
         return "the stored memory is damaged";
     const char *changed = find_changed_file(sandbox, memory, part);
     return changed ? arena_printf(arena, "the root's %.200s has changed", changed) : NULL;
@@ -249,7 +263,7 @@ int job_snapshot_restore(struct job_sandbox *sandbox, const char *directory, boo
     const struct restoration restoration = {
         path_from(sandbox->arena, directory, SNAPSHOT_FILES),
         with_memory ? path_from(sandbox->arena, directory, SNAPSHOT_MEMORY) : NULL,
-        sandbox->woken,
+        sandbox->woken ? directory : NULL,
     };
     sandbox->bundle.restoration = &restoration;
     int r = job_sandbox_boot(sandbox, err);

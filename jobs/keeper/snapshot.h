@@ -7,6 +7,9 @@
 enum {
     SNAPSHOT_DURABLE = 1, /* the memory too outlasts a power cut, and not only the files */
     SNAPSHOT_STRICT = 2,  /* a file added beside one in use also counts as a change of the root */
+    /* It is restored for every job and is gone by the next boot, so the sizes and change times of
+     * the memory's files stand in for reading them. */
+    SNAPSHOT_CACHE = 4,
 };
 
 /* No call may be running. Whatever the result, the sandbox is then paused or dead. */

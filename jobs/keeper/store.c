@@ -102,6 +102,11 @@ bool stored_is_asleep(const struct stored *stored)
     return access(marker_path(stored), F_OK) == 0;
 }
 
+bool stored_is_sealed(const struct stored *stored)
+{
+    return access(path_from(stored->arena, stored_snapshot(stored), SNAPSHOT_UNSEALED), F_OK) < 0;
+}
+
 static uint64_t count_bytes(const struct json *record, bool asleep)
 {
     const struct json *manifest = json_get(record, "manifest");
@@ -201,12 +206,13 @@ static int sync_path(const char *path)
     return fd < 0 ? fd : fsync(fd) < 0 ? negative_errno() : 0;
 }
 
-int stored_commit(struct stored *stored, struct json *record, const char *draft, bool asleep,
+int stored_commit(struct stored *stored, struct json *record, const char *draft, unsigned marks,
                   uint64_t quota, struct error *err)
 {
     ARENA(arena);
     BUFFER(text);
     uint64_t room;
+    bool asleep = marks & STORED_ASLEEP;
     const char *user = user_path(&arena, stored->owner), *next = path_from(&arena, draft, RECORD);
     json_remove(record, "version");
     json_remove(record, "snapshot");
@@ -216,6 +222,8 @@ int stored_commit(struct stored *stored, struct json *record, const char *draft,
     int r = file_replace(AT_FDCWD, next, 0600, text.data, text.size);
     if (r >= 0 && asleep)
         r = file_replace(AT_FDCWD, path_from(&arena, draft, ASLEEP), 0600, "", 0);
+    if (r >= 0 && !(marks & STORED_SEALED))
+        r = file_replace(AT_FDCWD, path_from(&arena, draft, SNAPSHOT_UNSEALED), 0600, "", 0);
     const char *const paths[] = { next, draft, stored->path, user, SESSION_STORE };
     for (size_t i = 0; r >= 0 && i < LENGTH(paths); i++)
         r = sync_path(paths[i]);

@@ -13,6 +13,12 @@
 
 #define STORED_DAMAGED (-EUCLEAN)
 
+/* The marks of a snapshot. */
+enum {
+    STORED_ASLEEP = 1,
+    STORED_SEALED = 2,
+};
+
 struct stored {
     struct arena *arena;
     uid_t owner;
@@ -36,6 +42,7 @@ MUST_CHECK int stored_read(struct stored *stored, struct error *err);
 /* These need a record. */
 const char *stored_snapshot(const struct stored *stored);
 bool stored_is_asleep(const struct stored *stored);
+bool stored_is_sealed(const struct stored *stored);
 /* What it counts against its owner's quota. */
 uint64_t stored_bytes(const struct stored *stored);
 bool stored_has_expired(const struct stored *stored);
@@ -50,7 +57,7 @@ MUST_CHECK int stored_draft(const struct stored *stored, struct arena *arena, co
 MUST_CHECK int stored_share(const struct stored *from, const char *draft, struct error *err);
 /* Makes it the session's, if that fits in `quota`. `record` has its "manifest". */
 MUST_CHECK int stored_commit(struct stored *stored, struct json *record, const char *draft,
-                             bool asleep, uint64_t quota, struct error *err);
+                             unsigned marks, uint64_t quota, struct error *err);
 /* Needs no free space. */
 MUST_CHECK int stored_mark_awake(const struct stored *stored, struct error *err);
 /* Removes the debris, and the memory of one that is awake. With no record, it removes all. */

@@ -192,13 +192,13 @@ static int plan_again(const struct session *session, struct error *err)
     struct plan *plan = &session->sandbox->bundle.plan;
     bundle_close(&session->sandbox->bundle);
     int r = plan_sandbox(session->sandbox, NULL, err);
-    /* One that was cut off may have been narrowed or sealed since its record was written. */
+    /* One that was cut off may have been narrowed since its record was written. */
     if (r >= 0)
         r = plan_stored_pick(session->sandbox,
                              stored_is_asleep(&session->stored) ? json_get_string(now, "allow")
                                                                 : NULL,
                              session->notices, err);
-    plan->sealed = json_get_bool(now, "sealed");
+    plan->sealed = stored_is_sealed(&session->stored);
     return r;
 }
 
@@ -352,34 +352,6 @@ static int wake(struct job_sandbox *sandbox, struct stored *stored, const struct
     return r < 0 ? fail_within(err, r, "cannot wake session %s", sandbox->id) : 0;
 }
 
-static int fork_stored(const struct job_sandbox *sandbox, const struct stored *stored,
-                       uint64_t quota, struct json *answer, struct error *err)
-{
-    struct arena *arena = stored->arena;
-    STORED(copy, arena, stored->owner, job_sandbox_new_id(arena, ORDER_SESSION));
-    struct json *record = json_add_copy(json_new(arena, JSON_ARRAY), NULL, stored->record);
-    const char *draft = NULL;
-    sleep_mark_copy(record, stored->id);
-    int r = json_get(record, "workdir") ? fail(err, -ENOTSUP, "a copy would share its --workdir")
-                                        : stored_create(&copy, err);
-    if (r >= 0)
-        r = stored_draft(&copy, arena, &draft, err);
-    if (r >= 0)
-        r = stored_share(stored, draft, err);
-    if (r >= 0)
-        r = stored_commit(&copy, record, draft, stored_is_asleep(stored), quota, err);
-    if (r < 0) {
-        stored_remove(&copy);
-        return fail_within(err, r, "cannot fork session %s", stored->id);
-    }
-    struct json *fields = json_new(arena, JSON_OBJECT);
-    json_add_string(fields, "copy", copy.id);
-    json_add_uint(fields, "bytes", stored_bytes(&copy));
-    sleep_record_event(sandbox, stored, stored->record, "session_fork", fields);
-    json_add_string(answer, "id", copy.id);
-    return 0;
-}
-
 static int serve_locked(struct job_sandbox *sandbox, struct stored *stored,
                         const struct offer *given, const struct caller *caller, int pool,
                         struct error *err)
@@ -402,12 +374,14 @@ static int serve_locked(struct job_sandbox *sandbox, struct stored *stored,
         return r == -ENOENT ? -EINVAL : r;
     if (r >= 0 && kind == ORDER_WAKE)
         return wake(sandbox, stored, &offer, &order, caller, pool, err);
-    if (r >= 0 && kind == ORDER_FORK)
-        r = fork_stored(sandbox, stored, offer.profile->job.sleep_quota, answer, err);
-    else
-        json_add_string(answer, "id", stored->id);
+    const char *id = stored->id;
+    if (r >= 0 && kind == ORDER_FORK) {
+        id = job_sandbox_new_id(sandbox->arena, ORDER_SESSION);
+        r = fork_stored(sandbox, stored, id, offer.profile->job.sleep_quota, err);
+    }
     if (r < 0)
         return r;
+    json_add_string(answer, "id", id);
     const char *loss = json_get_string(json_get(stored->record, "now"), "loss");
     if (loss)
         json_add_printf(json_add_array(answer, "notices"), NULL,

@@ -83,7 +83,8 @@ static int store(const struct warm *warm, const struct job_sandbox *model, struc
     json_add_string(manifest, "key", warm->key);
     int r = mkdir(warm->snapshot, 0700) < 0
                 ? fail_errno(err, "cannot make %s", warm->snapshot)
-                : job_snapshot_memory(model, warm->snapshot, SNAPSHOT_STRICT, manifest, err);
+                : job_snapshot_memory(model, warm->snapshot, SNAPSHOT_STRICT | SNAPSHOT_CACHE,
+                                      manifest, err);
     if (r >= 0)
         r = job_snapshot_files(model, warm->snapshot, UINT64_MAX, manifest, err);
     if (r < 0)

@@ -52,7 +52,8 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
         return r;
     const struct restoration *restoration = bundle->restoration;
     sandbox->image = restoration ? restoration->memory : NULL;
-    sandbox->restores_at_start = sandbox->image && restoration->used;
+    sandbox->woken_from = restoration ? restoration->woken_from : NULL;
+    sandbox->restores_at_start = sandbox->image && sandbox->woken_from;
     bool keeps = sandbox->plan->layer != NULL;
     r = keeps ? keep_open(monitor->profile, bundle, &sandbox->keep, err) : 0;
     bundle_close(bundle);
@@ -107,7 +108,8 @@ int boot_prepare_guest(struct sandbox *sandbox, struct error *err)
     struct monitor *monitor = &sandbox->monitor;
     const struct plan *plan = sandbox->plan;
     int r = stage_write_names(monitor->state->id, plan, monitor->profile, err);
-    if (r >= 0)
+    /* A session that has put something else in the place of one wakes with that. */
+    if (r >= 0 || sandbox->woken_from)
         r = network_start(sandbox->network, monitor->event, plan->hostname, plan->resolv_source,
                           plan->hosts_source, &sandbox->pick, err);
     if (r >= 0 && monitor->relay.terminal) {

@@ -1,7 +1,6 @@
 /* Writes the memory of a session's sandbox to its keeper's directory (shim/snapshot.h).
  *
- *     RUNNING ──> PAUSED: our helpers leave the guest ──> runsc pause ──> runsc checkpoint ──>
- * lists
+ *     our helpers leave the guest ──> runsc pause ──> runsc checkpoint ──> the lists
  *
  * It stays paused, also after a failure, so that the keeper can pack the files as the memory knows
  * them. The keeper then sends "resume" or "sleep". */

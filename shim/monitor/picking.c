@@ -29,7 +29,7 @@ static int store(const struct sandbox *sandbox)
     const struct state *state = sandbox->monitor.state;
     if (sandbox->pick.sealed) {
         state->ledger->network |= NETWORK_PICKED | NETWORK_SEALED;
-        return 0;
+        return sandbox->woken_from ? snapshot_mark_sealed(sandbox->woken_from) : 0;
     }
     struct json *file = json_new(&arena, JSON_OBJECT);
     json_add_uint(file, "version", PICK_FILE_VERSION);

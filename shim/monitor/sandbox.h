@@ -37,6 +37,7 @@ struct sandbox {
 
     const char *image; /* the memory that it starts from, or NULL */
     bool restores_at_start;
+    const char *woken_from; /* see struct restoration */
     struct checkpoint *checkpoint;
 
     struct keep keep; /* if the plan has a layer */

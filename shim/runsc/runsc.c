@@ -238,9 +238,7 @@ void runsc_explain_checkpoint(const struct runsc_task *task, struct error *err)
     BUFFER(log);
     fd_read_back(task->log, MIB, &log);
     err->text[strcspn(err->text, "\n")] = '\0';
-    if (strstr(buffer_text(&log), "no space left on device"))
-        error_set(err, "%s", error_describe(ENOSPC));
-    else if (strstr(buffer_text(&log), "deleted and invalidated dentries"))
+    if (strstr(buffer_text(&log), "deleted and invalidated dentries"))
         error_set(err, "a process holds a deleted file open, which this runsc cannot store");
 }
 

@@ -190,6 +190,50 @@ def test_a_session_that_has_filled_its_scratch_wakes(profile):
         assert "localhost" in session.sh("cat /etc/hosts")["stdout"]
 
 
+def test_a_session_that_has_filled_its_scratch_with_hard_links_wakes(profile):
+    fill = "mkdir a b; i=0; while true >a/$i && ln a/$i b/$i; do i=$((i + 1)); done"
+    count = "find a b -type f -links 2 | wc -l"
+    with Sleeper(Caller(profile=profile(limits={"scratch_files": 128}))) as session:
+        filled = session.sh(f"{fill}; {count}")
+        assert "No space left" in filled["stderr"] and int(filled["stdout"]) > 20
+        session.must("sleep")
+        assert not session.check()["restarted"]
+        assert session.sh(count)["stdout"] == filled["stdout"]
+
+
+def test_a_session_wakes_with_whatever_it_has_made_of_etc():
+    changes = {
+        "rm /etc/hosts; mkdir /etc/hosts; echo a >/etc/hosts/a": "cd /etc; cat hosts/a hostname",
+        "rm -r /etc; ln -s nowhere /etc": "readlink /etc",
+    }
+    with Sleeper(Caller(profile="agent")) as session:
+        for change, look in changes.items():
+            before = session.sh(f"set -e; {change}; {look}")
+            assert before["exit_code"] == 0, before
+            session.must("sleep")
+            assert not session.check()["restarted"]
+            assert session.sh(look)["stdout"] == before["stdout"]
+
+
+def cut_the_power():
+    for signal_number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in processes():
+            run("kill", f"-{int(signal_number)}", pid)
+
+
+def test_a_seal_after_the_last_sleep_outlasts_a_power_cut(leftovers):
+    with Session(Caller()) as session:
+        session("sleep")
+        assert not session("network")["sealed"]
+        assert session.sh("/.runmoat/seal")["exit_code"] == 0
+        cut_the_power()
+        copy = session("fork")["id"]
+        assert session("network")["sealed"]
+        assert session.caller.json("session", "network", copy, "--json")["sealed"]
+        session.caller("session", "stop", copy, check=True)
+    leftovers.check()
+
+
 def test_a_hog_or_a_crash_costs_only_the_variables(profile, audit, leftovers):
     def restarts(why):
         result = session.check()
@@ -211,11 +255,9 @@ def test_a_hog_or_a_crash_costs_only_the_variables(profile, audit, leftovers):
         audit.wait("session_sleep", cause="terminated")
         assert not session.check()["restarted"]
 
-        # As when it loses power.
-        for signal_number in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in processes():
-                run("kill", f"-{int(signal_number)}", pid)
+        cut_the_power()
         restarts("cut off while it was awake")
+        assert not session("network")["sealed"]
         output(RUNMOAT, "delete", "--force", session.id)
         audit.wait("session_end", reason="killed")
     leftovers.check()
