@@ -30,7 +30,8 @@
 enum {
     CELL_CONTEXTS_MAX = 32,
     CELL_NAME_MAX = 64,
-    /* Of one cell. runmoat-channel closes the stream once it has delivered more. */
+    /* Of one cell, if the profile's limits.output is no less. runmoat-channel then closes the
+     * stream. */
     CELL_RECORDS_MAX = 16 * 1024 * 1024,
     /* From SIGINT until the agent kills the interpreter. The host does so a little later. */
     CELL_GRACE_SECONDS = 3

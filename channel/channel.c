@@ -23,7 +23,8 @@ struct command *channel_add(struct channel *channel, uint32_t number, const int 
     struct command *command = must_calloc(1, sizeof(*command));
     *command = (struct command){ channel->commands, number, .watched = -1 };
     for (size_t i = 0; i < STREAM_COUNT; i++)
-        command->flows[i] = (struct flow){ fds[i], .sends = (i > 0) == channel->end->is_agent };
+        command->flows[i] =
+            (struct flow){ fds[i], .sends = (i > 0) == channel->end->is_agent, .most = UINT64_MAX };
     return channel->commands = command;
 }
 
@@ -85,10 +86,12 @@ void channel_overdraw(struct channel *channel, struct command *command)
 static size_t deliver(struct channel *channel, struct command *command, uint32_t stream,
                       struct span bytes)
 {
-    ssize_t n = bytes.size > 0 ? write(command->flows[stream].fd, bytes.data, bytes.size) : 0;
+    struct flow *flow = &command->flows[stream];
+    size_t size = SMALLER(bytes.size, flow->most - flow->delivered);
+    ssize_t n = size > 0 ? write(flow->fd, bytes.data, size) : 0;
     if (n < 0 && errno != EAGAIN && errno != EINTR)
         channel_close_flow(channel, command, stream);
-    command->flows[stream].delivered += (uint64_t)LARGER(n, 0);
+    flow->delivered += (uint64_t)LARGER(n, 0);
     return (size_t)LARGER(n, 0);
 }
 

@@ -21,7 +21,7 @@ struct flow {
     bool sends;
     size_t owed; /* bytes that have crossed the channel, and that no CREDIT has answered */
     struct buffer pending;
-    uint64_t delivered;
+    uint64_t delivered, most; /* no more than `most` is ever delivered */
     bool ended;
 };
 

@@ -1,17 +1,19 @@
 /* What passes between monitors and runmoat-channel, which stands for a sandbox's agent on the host
  * and is the only process there that reads its frames.
  *
- * On CHANNEL_FD_MONITOR, each message is {"job", "processes"} with the descriptors of enum run_fd,
- * and runs a command. On that command's own socket:
+ * On CHANNEL_FD_MONITOR, each message is {"job", "processes", "records"} with the descriptors of
+ * enum run_fd, and runs a command. "records" is how many bytes of those a cell may send. On that
+ * command's own socket:
  *
  *     to the channel    {"signal"}
  *                       {"hurry"}         give the status without waiting for the output's reader
- *     to the monitor    {"records"}       first, for a cell, with the pipe that they come from
+ *     to the monitor    {"records"}       first, for a cell: their limit, and the pipe for them
  *                       {"status"}        once
  *                       {"errno"}         in its place, if the agent could not start the command
  *                       {"unfinished"}    in its place, if the channel ends first
  *
- * Each of the last three also has "lost", which counts output that it could not deliver. */
+ * Each of the last three also has "lost", which counts output that it could not deliver, and
+ * "displayed", which counts the records that it did. */
 #pragma once
 
 #define CHANNEL_PROGRAM "runmoat-channel"

@@ -31,12 +31,13 @@ struct remote {
     bool hurry;
 };
 
-static void report(int socket, const char *key, uint32_t value, uint64_t lost)
+static void report(int socket, const char *key, uint32_t value, uint64_t lost, uint64_t displayed)
 {
     ARENA(arena);
     struct json *message = json_new(&arena, JSON_OBJECT);
     json_add_uint(message, key, value);
     json_add_uint(message, "lost", lost);
+    json_add_uint(message, "displayed", displayed);
     message_send(socket, message, NULL);
 }
 
@@ -67,14 +68,17 @@ static int encode(const struct json *request, int process_file, struct buffer *o
 }
 
 /* Sends the monitor one end of a pipe, for it to pass on unread, and returns the other. */
-static int open_records(int socket)
+static int open_records(int socket, uint64_t most)
 {
+    ARENA(arena);
     int ends[2];
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
         return negative_errno();
     CLEANUP(fd_list_close) struct fd_list reader = { { ends[0] }, 1 };
     CLOSED int writer = ends[1];
-    int r = message_send_bytes(socket, span_of_text("{\"records\": true}"), &reader);
+    struct json *message = json_new(&arena, JSON_OBJECT);
+    json_add_uint(message, "records", most);
+    int r = message_send(socket, message, &reader);
     return r < 0 ? r : fd_take(&writer);
 }
 
@@ -86,6 +90,7 @@ void host_run(struct channel *channel, const struct json *request, struct fd_lis
     last_number = last_number ?: arc4random() / 2;
     bool is_cell = false;
     int records = -1;
+    uint64_t records_max = SMALLER(json_get_uint(request, "records", 0), CELL_RECORDS_MAX);
     if (fds->count <= RUN_FD_SOCKET)
         return;
     int r = channel->outgoing.size > BACKLOG_MAX
@@ -94,9 +99,9 @@ void host_run(struct channel *channel, const struct json *request, struct fd_lis
     for (size_t i = 0; r >= 0 && i <= RUN_FD_SOCKET; i++)
         r = fd_set_nonblocking(fds->fds[i]);
     if (r >= 0 && is_cell)
-        r = records = open_records(fds->fds[RUN_FD_SOCKET]);
+        r = records = open_records(fds->fds[RUN_FD_SOCKET], records_max);
     if (r < 0) {
-        report(fds->fds[RUN_FD_SOCKET], "errno", (uint32_t)-r, 0);
+        report(fds->fds[RUN_FD_SOCKET], "errno", (uint32_t)-r, 0, 0);
         return;
     }
 
@@ -104,14 +109,14 @@ void host_run(struct channel *channel, const struct json *request, struct fd_lis
                             records };
     struct command *command = channel_add(channel, ++last_number, streams);
     struct remote *remote = command->owner = must_calloc(1, sizeof(*remote));
+    command->flows[STREAM_RECORDS].most = records_max;
     command->watched = fd_take(&fds->fds[RUN_FD_SOCKET]);
     remote->pid_pipe = fds->count > RUN_FD_PID ? fd_take(&fds->fds[RUN_FD_PID]) : -1;
     channel_send(channel, &(struct frame){ FRAME_RUN, 0, command->number,
                                            span_of(payload.data, payload.size) });
 }
 
-static int on_frame(UNUSED struct channel *channel, struct command *command,
-                    const struct frame *frame)
+static int on_frame(struct channel *channel, struct command *command, const struct frame *frame)
 {
     if (frame->type == FRAME_HELLO)
         return frame->number == CHANNEL_VERSION ? 0 : -EPROTO;
@@ -129,7 +134,9 @@ static int on_frame(UNUSED struct channel *channel, struct command *command,
                      (size_t)snprintf(text, sizeof(text), "%u", frame->number));
         remote->progress = PROGRESS_STARTED;
     } else if (frame->type == FRAME_FAILED) {
-        report(command->watched, "errno", frame->number, 0);
+        report(command->watched, "errno", frame->number, 0,
+               command->flows[STREAM_RECORDS].delivered);
+        channel_close_flow(channel, command, STREAM_RECORDS);
         remote->progress = PROGRESS_REPORTED;
     } else {
         remote->status = frame->number & STATUS_MASK;
@@ -174,14 +181,16 @@ void host_settle(struct channel *channel)
     for (struct command *command = channel->commands, *next; command; command = next) {
         struct remote *remote = command->owner;
         uint64_t pending = 0;
-        if (command->flows[STREAM_RECORDS].delivered > CELL_RECORDS_MAX)
+        const struct flow *records = &command->flows[STREAM_RECORDS];
+        if (records->delivered == records->most)
             channel_close_flow(channel, command, STREAM_RECORDS);
         for (size_t i = 0; i < STREAM_COUNT; i++)
             if (command->flows[i].fd >= 0 && remote->due[i] > command->flows[i].delivered)
                 pending += remote->due[i] - command->flows[i].delivered;
         next = command->next;
         if (remote->progress == PROGRESS_EXITED && (pending == 0 || remote->hurry)) {
-            report(command->watched, "status", remote->status, pending);
+            report(command->watched, "status", remote->status, pending, records->delivered);
+            channel_close_flow(channel, command, STREAM_RECORDS); /* more would go uncounted */
             remote->progress = PROGRESS_REPORTED;
         }
         /* Not before its pid is known, by which the sandbox's monitor will end it. */
@@ -196,6 +205,7 @@ void host_close(struct channel *channel)
         const struct remote *remote = command->owner;
         if (remote->progress != PROGRESS_REPORTED)
             report(command->watched, remote->progress == PROGRESS_EXITED ? "status" : "unfinished",
-                   remote->status, command->flows[1].pending.size + command->flows[2].pending.size);
+                   remote->status, command->flows[1].pending.size + command->flows[2].pending.size,
+                   command->flows[STREAM_RECORDS].delivered);
     }
 }

@@ -166,15 +166,18 @@ void client_show_displays(struct client *client, bool ended)
 void client_finish_cell(struct client *client)
 {
     struct records *records = &client->records;
-    client_show_displays(client, true);
-    bool closed = records->size > CELL_RECORDS_MAX && !records->ended;
+    bool closed = records->size >= records->most && !records->ended;
     if (closed) {
-        records->cut = true;
+        records_break_off(records);
         json_add_printf(client->own_notices, NULL,
-                        "the cell displayed more than %s; the rest of its results, and any "
-                        "exception, are dropped",
-                        format_size(CELL_RECORDS_MAX).text);
+                        "the cell's results passed %s, so the rest of them, and any exception, are "
+                        "dropped%s",
+                        format_size(records->most).text,
+                        records->most < CELL_RECORDS_MAX
+                            ? " (an operator can raise limits.output and limits.output_total)"
+                            : "");
     }
+    client_show_displays(client, true);
     /* An interpreter that began a cell and did not end it has died. */
     bool lost = records->restarted || (records->begun && !records->ended && !closed);
     if (lost && client->session) {

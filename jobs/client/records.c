@@ -2,10 +2,11 @@
 
 #include "channel/cell.h"
 #include "profiles/file_type.h"
+#include "shim/monitor/stream.h"
 
 struct records records_new(struct arena *arena, size_t text_limit)
 {
-    return (struct records){ text_limit, json_new(arena, JSON_ARRAY) };
+    return (struct records){ text_limit, CELL_RECORDS_MAX, json_new(arena, JSON_ARRAY) };
 }
 
 void records_free(struct records *records)
@@ -77,7 +78,7 @@ static void close_exception(struct records *records)
 static void take_record(struct records *records, enum cell_record kind)
 {
     BUFFER(text);
-    bool cut = capture_is_cut(&records->field);
+    bool cut = capture_is_cut(&records->field) || records->remaining > 0;
     capture_text(&records->field, &text);
     switch (kind) {
     case CELL_BEGIN:
@@ -154,4 +155,17 @@ void records_add(struct records *records, struct span bytes)
             records->header_size = 0;
         }
     }
+}
+
+void records_break_off(struct records *records)
+{
+    if (records->remaining > 0 && records->header[0] != CELL_TYPE) {
+        capture_add(&records->field, span_of_text(STREAM_GAP));
+        take_record(records, records->header[0]);
+    }
+    json_add_copy(records->displays, NULL, records->display);
+    records->display = NULL;
+    if (records->error[0].size > 0)
+        close_exception(records);
+    records->cut = true;
 }

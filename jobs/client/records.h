@@ -15,6 +15,7 @@ enum {
 
 struct records {
     size_t text_limit; /* of each text */
+    uint64_t most;     /* after so many bytes the stream is closed */
 
     /* Each is {"main", "forms"}, and a form is {"type", "text", "cut"} or {"type", "path"}. Past
      * the limits only the last expression's value is still taken. */
@@ -39,4 +40,7 @@ struct records {
 
 struct records records_new(struct arena *arena, size_t text_limit);
 void records_add(struct records *records, struct span bytes);
+/* For a stream that was closed at its limit: takes what has come of the last display or the
+ * exception. */
+void records_break_off(struct records *records);
 void records_free(struct records *records);

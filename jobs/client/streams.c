@@ -107,28 +107,6 @@ static void move_input(struct client *client, int *pipe, struct buffer *pending)
         fd_close(pipe);
 }
 
-/* The workload's output waits meanwhile, and so cannot redraw the question. Nothing that was typed
- * before it counts as the answer. */
-static void ask(const struct client *client, const char *destination)
-{
-    BUFFER(prompt);
-    char reply[64] = "";
-    buffer_append_text(&prompt, "\033\\\033[0m\033(B\r\nrunmoat: let the sandbox reach ");
-    text_append_escaped(&prompt, span_of_text(destination));
-    buffer_append_text(&prompt, " for this run? [y/N] ");
-    tcflush(client->terminal, TCIFLUSH);
-    fd_write_all(client->terminal, prompt.data, prompt.size);
-
-    struct pollfd waits[] = { { client->terminal, POLLIN }, { client->socket, POLLIN } };
-    if (TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1)) < 0 || waits[1].revents)
-        return; /* the job has ended */
-    ssize_t size = read(client->terminal, reply, sizeof(reply));
-    struct span word = span_trim(span_of(reply, (size_t)LARGER(size, 0)));
-    struct json *answer = json_new(client->arena, JSON_OBJECT);
-    json_add_bool(answer, "allow", span_is_nocase(word, "y") || span_is_nocase(word, "yes"));
-    message_send(client->socket, answer, NULL);
-}
-
 /* Ctrl-C is for the cell, whose result still comes. Returns a descriptor to wait for, or -1. */
 static int catch_interrupt(const struct client *client)
 {
@@ -155,7 +133,9 @@ static void pass_on_interrupt(const struct client *client, int *interrupts)
     sigprocmask(SIG_UNBLOCK, &set, NULL);
 }
 
-static int hear_keeper(struct client *client, int *records, struct error *err)
+/* Takes one message of the keeper's. `question` is changed only by one that asks. */
+static int take_message(struct client *client, int *records, const char **question,
+                        struct error *err)
 {
     CLEANUP(fd_list_close) struct fd_list fds = { 0 };
     struct json *message;
@@ -164,17 +144,70 @@ static int hear_keeper(struct client *client, int *records, struct error *err)
     if (r < 0)
         return r;
     if (json_get_string(message, "ask")) {
-        console_set_raw(&client->console, false);
-        ask(client, json_get_string(message, "ask"));
-        console_set_raw(&client->console, true);
+        *question = json_get_string(message, "ask");
     } else if (json_get(message, "records")) {
         *records = *records < 0 && fds.count > 0 ? fd_take(&fds.fds[0]) : *records;
+        client->records.most = json_get_uint(message, "records", CELL_RECORDS_MAX);
     } else if (parse_uint(json_get_string(message, "pid") ?: "", &pid)) {
         console_tell_pid(&client->console, pid);
     } else {
         client->ending = message;
     }
     return 0;
+}
+
+/* Nothing that was typed before it counts as the answer. */
+static void show_question(const struct client *client, const char *destination)
+{
+    BUFFER(prompt);
+    buffer_append_text(&prompt, "\033\\\033[0m\033(B\r\nrunmoat: let the sandbox reach ");
+    text_append_escaped(&prompt, span_of_text(destination));
+    buffer_append_text(&prompt, " for this run? [y/N] ");
+    tcflush(client->terminal, TCIFLUSH);
+    fd_write_all(client->terminal, prompt.data, prompt.size);
+}
+
+static void pass_on_answer(const struct client *client)
+{
+    char reply[64] = "";
+    ssize_t size = read(client->terminal, reply, sizeof(reply));
+    struct span word = span_trim(span_of(reply, (size_t)LARGER(size, 0)));
+    struct json *answer = json_new(client->arena, JSON_OBJECT);
+    json_add_bool(answer, "allow", span_is_nocase(word, "y") || span_is_nocase(word, "yes"));
+    message_send(client->socket, answer, NULL);
+}
+
+/* Until it is answered or the command ends. The workload's output waits meanwhile, and so cannot
+ * redraw the question. A later question takes its place. */
+static int ask(struct client *client, int *records, const char *question, struct error *err)
+{
+    int r = 0;
+    while (r >= 0 && !client->ending) {
+        if (question)
+            show_question(client, question);
+        question = NULL;
+        struct pollfd waits[] = { { client->terminal, POLLIN }, { client->socket, POLLIN } };
+        if (TEMP_FAILURE_RETRY(poll(waits, LENGTH(waits), -1)) < 0)
+            return fail_errno(err, "cannot wait for the answer");
+        if (!waits[1].revents) {
+            pass_on_answer(client);
+            break;
+        }
+        r = take_message(client, records, &question, err);
+    }
+    return r;
+}
+
+static int hear_keeper(struct client *client, int *records, struct error *err)
+{
+    const char *question = NULL;
+    int r = take_message(client, records, &question, err);
+    if (!question)
+        return r;
+    console_set_raw(&client->console, false);
+    r = ask(client, records, question, err);
+    console_set_raw(&client->console, true);
+    return r;
 }
 
 static int move_all(struct client *client, int pipes[PIPE_COUNT], struct error *err)

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "channel/cell.h"
 #include "cli/exit_status.h"
 
 enum {
@@ -23,11 +24,14 @@ static int read_report(struct monitor *monitor, struct arena *arena, struct json
     if (r < 0)
         return r;
     relay_count_lost(&monitor->relay, json_get_uint(*ret, "lost", 0) % UINT32_MAX);
+    monitor->relay.displayed = json_get_uint(*ret, "displayed", 0) % UINT32_MAX;
     if (!json_get(*ret, "records"))
         return 0;
     if (monitor->cell == CELL_PHASE_NONE && *monitor->reason == REASON_NONE)
         monitor->cell = CELL_PHASE_RUNNING;
-    message_send_bytes(monitor->creator, span_of_text("{\"records\": true}"), &fds);
+    struct json *rebuilt = json_new(arena, JSON_OBJECT);
+    json_add_uint(rebuilt, "records", json_get_uint(*ret, "records", CELL_RECORDS_MAX));
+    message_send(monitor->creator, rebuilt, &fds);
     return -EAGAIN;
 }
 

@@ -27,9 +27,6 @@
 #define LINGER_USEC USEC_PER_SEC
 #define CELL_GRACE_USEC ((CELL_GRACE_SECONDS + 1) * USEC_PER_SEC)
 #define KILL_TIMEOUT_USEC (15 * USEC_PER_SEC)
-/* What an exec may print when the others have used up limits.output_total: enough for a probe. */
-#define ALLOWANCE_MAX (16 * KIB)
-#define ALLOWANCE_SHARE 16
 /* The workload can stop a launcher, and must not hold up an engine that way. */
 #define CHECK_TIMEOUT_USEC (10 * USEC_PER_SEC)
 #define CANNOT_START "exec failed: unable to start container process: "
@@ -309,7 +306,7 @@ void monitor_exec(const struct handshake *handshake, const struct process_plan *
         .shared = &sandbox->exec_output,
         .shared_limit = sandbox->output_total,
         .forgiven = &sandbox->exec_output_forgiven,
-        .allowance = SMALLER(ALLOWANCE_MAX, sandbox->output / ALLOWANCE_SHARE),
+        .allowance = relay_find_allowance(sandbox),
     };
 
     struct error err;

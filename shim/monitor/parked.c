@@ -94,6 +94,17 @@ int parked_spawn_channel(struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
+/* They have a limits.output of their own, so that a flood of prints does not cost a cell its value.
+ * It is the profile's, since a caller who asks for less cuts each text itself, with its tail. */
+static uint64_t find_room_for_records(const struct monitor *monitor, bool is_job)
+{
+    const struct ledger *ledger = monitor->state->ledger;
+    uint64_t total = ledger->output_total + ledger->exec_output_forgiven;
+    uint64_t left = total - SMALLER(total, ledger->exec_output.kept);
+    uint64_t room = is_job ? UINT64_MAX : LARGER(left, relay_find_allowance(ledger));
+    return SMALLER(room, monitor->profile->limits.output);
+}
+
 int parked_run(const struct sandbox *sandbox, const struct fd_list *fds, bool is_job,
                struct error *err)
 {
@@ -101,6 +112,7 @@ int parked_run(const struct sandbox *sandbox, const struct fd_list *fds, bool is
     struct json *message = json_new(&arena, JSON_OBJECT);
     json_add_bool(message, "job", is_job);
     json_add_uint(message, "processes", sandbox->plan->limits.processes);
+    json_add_uint(message, "records", find_room_for_records(&sandbox->monitor, is_job));
     int r = message_send(sandbox->channel, message, fds);
     return r < 0 ? fail_code(err, r, "cannot reach the sandbox's agent") : 0;
 }

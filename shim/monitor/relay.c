@@ -8,8 +8,15 @@
 #include "base/text.h"
 
 enum {
-    PIPE_SIZE = 1024 * 1024
+    PIPE_SIZE = 1024 * 1024,
+    ALLOWANCE_MAX = 16 * 1024,
+    ALLOWANCE_SHARE = 16
 };
+
+uint64_t relay_find_allowance(const struct ledger *ledger)
+{
+    return SMALLER(ALLOWANCE_MAX, ledger->output / ALLOWANCE_SHARE);
+}
 
 /* Takes up to `size` from an account that other monitors draw on at the same time. */
 static uint64_t draw(struct output_account *account, uint64_t limit, uint64_t size)
@@ -165,6 +172,9 @@ void relay_finish(struct relay *relay)
     stream_abandon(&relay->errors);
     uint64_t lost = relay->output.lost + relay->errors.lost;
     relay->shared->lost += lost;
-    if (relay->own != relay->shared)
+    relay->shared->kept += relay->displayed;
+    if (relay->own != relay->shared) {
         relay->own->lost += lost;
+        relay->own->kept += relay->displayed;
+    }
 }

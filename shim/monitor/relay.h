@@ -19,6 +19,8 @@ struct relay {
     const _Atomic uint64_t *forgiven; /* raises the shared limit; may be NULL */
     bool resumes; /* a log goes on after a refill. What an exec prints is of no use with a gap */
     bool cut, cut_reported;
+    /* A cell's records do not come this way. They count at the end, so that they cut no output. */
+    uint64_t displayed;
 
     void *context;
     void (*on_cut)(void *context);
@@ -26,6 +28,9 @@ struct relay {
     /* Optional: sees stderr, or all that a terminal shows. */
     void (*on_errors)(void *context, struct span bytes);
 };
+
+/* What an exec may print when the others have used up limits.output_total: enough for a probe. */
+uint64_t relay_find_allowance(const struct ledger *ledger);
 
 /* Makes the pipes. With a terminal, the caller sets ours[0] before relay_start instead. */
 MUST_CHECK int relay_open(struct relay *relay, struct error *err);
@@ -41,5 +46,5 @@ void relay_close_soon(struct relay *relay);
 bool relay_is_done(const struct relay *relay);
 /* For output that was lost before it came here. */
 void relay_count_lost(struct relay *relay, size_t size);
-/* Counts whatever was not delivered. */
+/* Counts whatever was not delivered, and `displayed`. */
 void relay_finish(struct relay *relay);

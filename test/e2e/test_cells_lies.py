@@ -74,7 +74,22 @@ def test_a_flood_of_displays_is_cut_and_the_value_still_comes(session):
     assert huge["truncated"] and value(huge).endswith("az'")
     endless = lie(session, "for _ in range(20): display('a' * (1 << 20))\n'value'")
     assert (value(endless), endless["truncated"], endless["restarted"]) == (None, True, False)
-    assert "more than 16MiB" in endless["stderr"]
+    assert "passed 10MiB" in endless["stderr"]
+
+
+def test_results_count_against_the_limits_of_output(profile):
+    limits = {"output": "64KiB", "output_total": "100KiB"}
+    with Notebook(Caller(profile=profile(limits=limits))) as session:
+        whole = session.run("'a' * 20_000")
+        assert (len(value(whole)), whole["truncated"]) == (20_002, False)
+        assert 20_002 < whole["usage"]["output_bytes"] < 20_100
+
+        # Each keeps its start. The second gets what is left of the total, and the third a little.
+        for most in (64 << 10, 17 << 10, 4 << 10):
+            cut = session.run("'a' * 100_000")
+            assert most - 4096 < len(value(cut)) < most and "limits.output" in cut["stderr"]
+            assert (cut["truncated"], cut["restarted"]) == (True, False)
+        assert session.run("raise KeyError('a' * 100_000)")["exception"]["name"] == "KeyError"
 
 
 def test_an_interpreter_that_answers_falsely_spoils_only_itself(session):

@@ -10,12 +10,14 @@ import struct
 import subprocess
 import termios
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from lab import wait_for
 from lab.jobs import ALICE, BUSYBOX, Caller, Session, home
+from lab.leftovers import processes
+from lab.stalls import stopped
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +48,13 @@ class Screen:
 
 
 @contextmanager
-def at_terminal(caller, *args):
+def at_terminal(caller, *args, **options):
     """Also checks that the client leaves the terminal as it found it."""
     master, slave = os.openpty()
     screen, before = Screen(master), termios.tcgetattr(slave)
     screen.resize(30, 100)
     command = ["setsid", "--ctty", *caller.command, *map(str, args)]
-    client = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave)
+    client = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, **options)
     try:
         yield screen, client
         assert termios.tcgetattr(slave) == before
@@ -186,6 +188,30 @@ def test_a_session_asks_whoever_is_at_a_terminal(profile, internet):
         assert session.sh(fetch.format("www"), start_new_session=True)["stdout"] == "status=0\n"
     assert len(internet.requests) == 2
     assert "job.ask" in Caller()("session", "start", BUSYBOX, "--ask").stderr
+
+
+def test_a_question_stays_open_when_the_command_starts_after_it(profile, internet):
+    knock = "until wget -qO /dev/null http://www.example.test/; do sleep 0.1; done; touch reached"
+    caller = Caller(profile=profile(job={"ask": True}))
+    others = set(processes())
+    with Session(caller, "--ask") as session, ExitStack() as stack:
+        [channel] = [
+            pid
+            for pid, name in processes().items()
+            if name == "runmoat-channel" and pid not in others
+        ]
+        session.sh(f"({knock}) </dev/null >/dev/null 2>&1 &", start_new_session=True)
+        ours, theirs = map(stack.enter_context, socket.socketpair())
+        ours.settimeout(60)
+        words = ["session", "exec", session.id, f"--control={theirs.fileno()}", "sh", "-c"]
+        words.append("until [ -e reached ]; do sleep 0.05; done")
+        with stopped(channel):
+            terminal = at_terminal(caller, *words, pass_fds=[theirs.fileno()])
+            screen, client = stack.enter_context(terminal)
+            screen.expect(b"reach www.example.test:80 for this run?")
+        assert "pid" in json.loads(ours.recv(100))
+        screen.type(b"y\r")
+        assert client.wait(60) == 0
 
 
 def test_only_a_session_that_asks_takes_ask(session):

@@ -23,6 +23,7 @@ static void read_records(struct span bytes, size_t step, struct buffer *out)
     CLEANUP(records_free) struct records records = records_new(&arena, TEXT_LIMIT);
     for (struct span piece; bytes.size > 0 && span_take(&bytes, SMALLER(bytes.size, step), &piece);)
         records_add(&records, piece);
+    records_break_off(&records);
 
     size_t values = 0;
     JSON_FOREACH(display, records.displays) {
