@@ -23,7 +23,7 @@ def package():
     with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
         source = Path(directory, "runmoat")
         shutil.copytree(REPO, source, ignore=shutil.ignore_patterns(".git", "build", "build-*"))
-        command = ["dpkg-buildpackage", "--build=binary", "--no-sign"]
+        command = re.search(r"dpkg-buildpackage .*", (REPO / "README.md").read_text())[0].split()
         output("env", "DEB_BUILD_OPTIONS=noautodbgsym", *command, cwd=source, timeout=1200)
         shutil.rmtree(source)
         yield next(Path(directory).glob("runmoat_*.deb"))
