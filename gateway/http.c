@@ -242,10 +242,17 @@ static bool parse_chunk_size(struct span line, uint64_t *ret)
 {
     char digits[CHUNK_DIGITS_MAX + 1] = "";
     size_t count = 0;
+    bool padded = false;
+    while (span_accept(&line, "0"))
+        padded = true;
     for (; count < line.size && count < CHUNK_DIGITS_MAX && isxdigit(line.data[count]); count++)
         digits[count] = (char)line.data[count];
     *ret = strtoull(digits, NULL, 16);
-    return count > 0 && span_skip(&line, count) && (line.size == 0 || span_accept(&line, ";"));
+    if ((count == 0 && !padded) || !span_skip(&line, count))
+        return false;
+    /* RFC 9112 allows spaces before an extension, and nowhere else. */
+    struct span extension = span_trim(line);
+    return line.size == 0 || span_accept(&extension, ";");
 }
 
 /* Extensions and trailers are read and dropped. */

@@ -92,7 +92,7 @@ int outbound_relay_http(struct outbound *outbound)
         r = outbound_dial(outbound);
     if (r < 0) {
         if (r != -ENODATA)
-            http_refuse(outbound->inside, is_denial(r) ? 403 : 502, outbound->err.text);
+            http_refuse(outbound->inside, is_denial(r) ? 403 : 502, "", outbound->err.text);
         return r;
     }
 

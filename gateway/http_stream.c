@@ -86,7 +86,7 @@ int http_send_body(struct span data, void *context)
     return stream_send(writer->to, span_of(chunk.data, chunk.size));
 }
 
-void http_refuse(struct socket_stream *to, unsigned status, const char *why)
+void http_refuse(struct socket_stream *to, unsigned status, const char *headers, const char *why)
 {
     BUFFER(line);
     BUFFER(response);
@@ -96,7 +96,6 @@ void http_refuse(struct socket_stream *to, unsigned status, const char *why)
     buffer_printf(&response,
                   "HTTP/1.1 %u %.400s\r\nContent-Type: text/plain; charset=utf-8\r\n"
                   "Content-Length: %zu\r\n%sConnection: close\r\n\r\n%s\n",
-                  status, line.data, line.size + 1, status == 429 ? "Retry-After: 10\r\n" : "",
-                  line.data);
+                  status, line.data, line.size + 1, headers, line.data);
     to->said_why = stream_send(to, span_of(response.data, response.size)) >= 0;
 }

@@ -26,4 +26,4 @@ struct http_writer {
 http_sink http_send_body;
 
 /* Answers with an error that says why, as the connection's last response. */
-void http_refuse(struct socket_stream *to, unsigned status, const char *why);
+void http_refuse(struct socket_stream *to, unsigned status, const char *headers, const char *why);

@@ -15,7 +15,8 @@ static const struct broker_limits default_limits = {
     .calls_per_minute = 600,
     .request = 16 * MIB,
     .response = 256 * MIB,
-    .silence = 300 * USEC_PER_SEC,
+    /* Longer than the ten minutes that model SDKs wait, so that their own time-out decides. */
+    .silence = 900 * USEC_PER_SEC,
 };
 
 static int read_name(const struct reader *reader, const struct field *field,
@@ -78,7 +79,9 @@ static int read_rule(const struct reader *reader, const struct field *field,
     if (text_is(rule->method, "CONNECT") || text_is(rule->method, "TRACE"))
         return reader_fail(reader, value, "%s cannot be allowed", rule->method);
     if (!url_path_is_pattern(path.data))
-        return reader_fail(reader, value, "a \"*\" must be a whole segment of the path");
+        return reader_fail(reader, value,
+                           "a segment of the path can have one \"*\", and a \"*\" at the path's "
+                           "end must be a whole segment");
     rule->path = arena_strdup(reader->arena, path.data);
     return 0;
 }

@@ -63,39 +63,83 @@ static void append_segment(struct span segment, struct buffer *out)
     }
 }
 
+/* Takes a segment, and returns the slash after it in its one spelling: "/", "%2F" or "". */
+static const char *take_segment(struct span *path, struct span *ret)
+{
+    struct span start = *path;
+    for (;;) {
+        *ret = span_of(start.data, start.size - path->size);
+        if (span_accept(path, "/"))
+            return "/";
+        if (span_accept(path, ESCAPED_SLASH) || span_accept(path, "%2f"))
+            return ESCAPED_SLASH;
+        if (!span_skip(path, 1))
+            return "";
+    }
+}
+
 bool url_path_canonical(struct span path, struct buffer *out)
 {
-    if (!span_accept(&path, "/"))
+    const char *slash = "/";
+    if (!span_accept(&path, slash))
         return false;
-    buffer_append_text(out, "/");
+    buffer_append_text(out, slash);
     while (path.size > 0) {
         struct span segment;
-        bool more = span_take_until(&path, '/', &segment);
-        if ((!more && !span_take(&path, path.size, &segment)) || !is_plain_segment(segment))
+        slash = take_segment(&path, &segment);
+        if (!is_plain_segment(segment))
             return false;
         append_segment(segment, out);
-        buffer_append_text(out, more ? "/" : "");
+        buffer_append_text(out, slash);
     }
-    return true;
+    return !text_is(slash, ESCAPED_SLASH);
 }
 
 bool url_path_is_pattern(const char *pattern)
 {
-    for (const char *star = pattern; (star = strchr(star, '*')); star++)
-        if (star == pattern || star[-1] != '/' || (star[1] != '/' && star[1] != '\0'))
+    for (struct span rest = span_of_text(pattern), segment, before; rest.size > 0;) {
+        bool last = !take_segment(&rest, &segment)[0];
+        if (!span_take_until(&segment, '*', &before))
+            continue;
+        /* "/v1*" could be meant for one segment or for all the rest. */
+        if (memchr(segment.data, '*', segment.size) ||
+            (last && before.size > 0 && segment.size == 0))
             return false;
+    }
     return true;
+}
+
+static bool accept_span(struct span *text, struct span start)
+{
+    return start.size <= text->size && memcmp(text->data, start.data, start.size) == 0 &&
+           span_skip(text, start.size);
+}
+
+static bool segment_matches(struct span pattern, struct span segment)
+{
+    struct span before, middle;
+    if (span_is(pattern, "*"))
+        return segment.size > 0;
+    /* Only a name, since a server may stop reading at a ":" or a ";" and never see the rest. */
+    if (span_take_until(&pattern, '*', &before) &&
+        (!accept_span(&segment, before) || segment.size < pattern.size ||
+         !span_take(&segment, segment.size - pattern.size, &middle) ||
+         !span_is_alnum(middle, "-._~@+")))
+        return false;
+    return accept_span(&segment, pattern) && segment.size == 0;
 }
 
 bool url_path_matches(const char *pattern, const char *path)
 {
-    for (; *pattern; pattern++) {
-        if (text_is(pattern, "*"))
-            return true;
-        size_t size = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
-        if (size == 0)
+    struct span wanted = span_of_text(pattern), given = span_of_text(path);
+    for (;;) {
+        struct span part, segment;
+        const char *slash = take_segment(&wanted, &part);
+        if (!text_is(slash, take_segment(&given, &segment)) || !segment_matches(part, segment))
             return false;
-        path += size;
+        if (!slash[0])
+            return true;
+        if (text_is(slash, "/") && span_is(wanted, "*"))
+            return !memmem(given.data, given.size, ESCAPED_SLASH, strlen(ESCAPED_SLASH));
     }
-    return *path == '\0';
 }

@@ -29,6 +29,7 @@ struct broker_call {
 
     unsigned status; /* what the sandbox got, or is to get with `err` */
     bool answered;   /* a response has begun, so it is too late for another */
+    bool is_final;   /* the upstream did the work, and a second try would meet the same limit */
     struct error err;
 };
 

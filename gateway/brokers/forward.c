@@ -1,9 +1,12 @@
 /* A broker for an API: the request goes up with the secret, and the response comes back without. */
+#include <string.h>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "gateway/brokers/call.h"
 #include "gateway/brokers/mask.h"
 #include "gateway/report.h"
+#include "profiles/url_path.h"
 
 static bool omit_from_request(struct span name, const void *context)
 {
@@ -139,6 +142,10 @@ int call_forward(struct broker_call *call)
 {
     const struct broker_rule *rule =
         broker_find_rule(call->broker->config, call->method, call->path);
+    if (!rule && strstr(call->path, ESCAPED_SLASH))
+        return call_refuse(call, 403, DENIED,
+                           "no rule allows this method and path (a \"*\" does not match %%2F: an "
+                           "operator can spell it out in the broker's allow)");
     if (!rule)
         return call_refuse(call, 403, DENIED,
                            "no rule allows this method and path (an operator can list them in the "
@@ -147,7 +154,9 @@ int call_forward(struct broker_call *call)
 
     struct http_head *response;
     int r = send_request(call);
-    if (r >= 0)
-        r = upstream_receive_head(call, &response);
+    if (r < 0)
+        return r;
+    r = upstream_receive_head(call, &response);
+    call->is_final = r == -ETIMEDOUT || r == DENIED;
     return r < 0 ? r : send_response(call, response);
 }

@@ -94,6 +94,14 @@ static void report_call(struct broker_call *call, int code, uint64_t began)
     report_attempt(call->gateway, &attempt, code, &call->err);
 }
 
+/* Model SDKs repeat a call that ends with a 5xx, and it is paid for again, unless they see this. */
+static const char *retry_advice(const struct broker_call *call)
+{
+    if (call->is_final)
+        return "X-Should-Retry: false\r\n";
+    return call->status == 429 ? "Retry-After: 10\r\n" : "";
+}
+
 /* `r` is how the request was received. */
 static int handle(struct broker_call *call, int r)
 {
@@ -117,7 +125,7 @@ static int handle(struct broker_call *call, int r)
     buffer_free(&call->secret);
 
     if (r < 0 && !call->answered)
-        http_refuse(call->inside, call->status, call->err.text);
+        http_refuse(call->inside, call->status, retry_advice(call), call->err.text);
     else if (r < 0)
         call->inside->said_why = false; /* a response that was cut must not pass for whole */
     return r;

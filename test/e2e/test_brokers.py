@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from lab import mocks, run
+from lab import mocks, packages, run
 from lab.client import CUT_OR_REFUSED, Client
 from lab.internet import METADATA, OTHER_PRIVATE, PRIVATE, PROXY_PORT, PUBLIC, REFUSING, RESOLVER
 
@@ -13,6 +13,7 @@ KEY = "real-key-5f1c0a77"
 CURL_CUT = (18, 56)  # its statuses for a body that ends early, and for a reset
 API = "api.example.test"
 RATES = "rates.broker"
+GIT_RULES = ["GET /team/*.git/info/refs", "POST /team/*.git/git-upload-pack"]
 newest = pytest.mark.docker("28")
 
 
@@ -53,6 +54,8 @@ def client(docker, shared_internet):
         broker(internet, "plain.broker", upstream=f"https://{API}:80"),
         broker(internet, "secure.broker", upstream=f"https://{PRIVATE}/base/", header="X-Token"),
         broker(internet, "near.broker", upstream=f"http://{OTHER_PRIVATE}"),
+        broker(internet, "odd.broker", allow=["GET /@corp%2f*", "POST /models/*:generateContent"]),
+        broker(internet, "git.broker", allow=GIT_RULES),
         system,
     ]
     with Client(docker, profile={"brokers": brokers}) as running:
@@ -146,6 +149,7 @@ def test_the_sandboxs_own_credentials_and_overrides_are_not_sent(client, interne
         ("GET /V1/rates/EUR", 403),
         ("GET /admin?/v1/rates/EUR", 403),
         ("POST /v1/users/7/8/quote", 403),
+        ("GET /v1/rates/a%2fb", 403),
         ("GET /v1/rates/../admin", 400),
         ("GET /v1/rates/%2e%2E/admin", 400),
         ("GET /v1/rates/..;/admin", 400),
@@ -173,6 +177,45 @@ def test_only_a_canonical_path_that_a_rule_allows_is_called(
 def test_the_path_that_was_checked_is_the_one_that_is_sent(client, internet):
     assert status(call(client, "GET /v1/%72ates/a%20b%c3%a9?q=../%2f")) == 200
     assert internet.requests[0].path == "/v1/rates/a%20b%C3%A9?q=../%2f"
+
+
+@newest
+def test_a_rule_can_hold_an_escaped_slash_or_a_custom_method(client, internet):
+    def odd(line):
+        return status(call(client, line, host="odd.broker"))
+
+    assert odd("GET /@corp%2fui") == odd("POST /models/large-2.5:generateContent") == 200
+    assert odd("GET /@corp/ui") == odd("POST /models/large-2.5:delete") == 403
+    sent = [one.path for one in internet.requests]
+    assert sent == ["/@corp%2Fui", "/models/large-2.5:generateContent"]
+
+
+@newest
+def test_a_chunk_extension_may_follow_a_space(client, internet):
+    chunks = "2 ;name=value\r\nab\r\n0\t; last\r\n\r\n"
+    answer = f"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}".encode()
+    internet.pages["/v1/users/7/quote"] = lambda web: web.raw(answer)
+    response = call(client, "POST /v1/users/7/quote", "Transfer-Encoding: chunked", body=chunks)
+    assert response.endswith(b"\r\n\r\n2\r\nab\r\n0\r\n\r\n")
+    assert internet.requests[0].body == b"ab"
+
+
+@newest
+def test_git_clones_a_private_repository_and_cannot_push(client, internet, tmp_path):
+    commit = packages.git_repository(tmp_path / "team/app.git", branches=40)
+    internet.pages = packages.git_server(tmp_path, "/team/app.git", f"Bearer {KEY}")
+    script = """cd $(mktemp -d)
+        for version in 0 2; do
+            git -c protocol.version=$version clone -q http://git.broker/team/app.git $version
+            git -C $version rev-parse HEAD
+        done
+        git -C 2 push -q origin HEAD:refs/heads/new"""
+    code, shown, errors = client.sh(script)
+    assert shown.split() == [commit] * 2, errors
+    assert code != 0 and "403" in errors
+    # With so many branches to ask for, git compresses its request.
+    assert "gzip" in {one.headers["Content-Encoding"] for one in internet.requests}
+    assert not [one for one in internet.requests if one.path.endswith("/git-receive-pack")]
 
 
 @newest
@@ -310,10 +353,10 @@ def test_an_upstream_given_by_address_needs_no_rule_and_opens_no_other_way(clien
 def test_a_slow_upstream_is_given_up_and_holds_up_no_other_call(client, internet):
     done = threading.Event()
     internet.pages["/v1/rates/slow"] = lambda web: done.wait(60)
-    script = f"curl -s small.broker/v1/rates/slow & curl -s {RATES}/v1/rates/EUR; wait"
+    script = f"curl -si small.broker/v1/rates/slow & curl -s {RATES}/v1/rates/EUR; wait"
     _, shown, _ = client.sh(script)
     done.set()
-    assert "hello" in shown and "limits.silence" in shown
+    assert "hello" in shown and "limits.silence" in shown and "X-Should-Retry: false" in shown
 
 
 @newest

@@ -33,7 +33,13 @@ static void check_path(struct span path)
     REQUIRE(url_decode(span_of_text(once.data), &decoded) && strlen(decoded.data) == decoded.size);
     REQUIRE(!strstr(decoded.data, "/../") && !strstr(decoded.data, "//") &&
             !strpbrk(decoded.data, "%\\"));
-    REQUIRE(url_path_matches("/*", once.data));
+    REQUIRE(url_path_matches("/*", once.data) == !strstr(once.data, ESCAPED_SLASH));
+    REQUIRE(strchr(once.data, '*') || url_path_matches(once.data, once.data));
+    REQUIRE(
+        !url_path_matches("/m/*:run", once.data) ||
+        (!strchr(decoded.data, ';') && strchr(decoded.data, ':') == strrchr(decoded.data, ':')));
+    if (url_path_is_pattern(once.data))
+        REQUIRE(!url_path_matches(once.data, "/a%2Fb") || strstr(once.data, ESCAPED_SLASH));
 }
 
 static int read_body(const struct http_head *head, struct span rest, size_t step,

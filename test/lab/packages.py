@@ -1,10 +1,11 @@
-"""Python and Debian packages, and the pages of a mirror that holds them."""
+"""Packages and git repositories, and the pages of a server that holds them."""
 
 import hashlib
 import io
+import os
 import zipfile
 
-from lab import output
+from lab import output, run
 from lab.mocks import html
 
 
@@ -64,3 +65,43 @@ def debian_archive(directory, name):
         "/debian/./InRelease": lambda handler: handler.reply(status=404),
         "/debian/./Release.gpg": lambda handler: handler.reply(status=404),
     }
+
+
+def git_repository(path, branches):
+    """Makes a bare repository with a commit on each branch, and returns that of HEAD."""
+    output("git", "init", "--bare", "--initial-branch=b0", path)
+    commits = (
+        f"commit refs/heads/b{number}\ncommitter lab <lab> {number} +0000\ndata 0\n"
+        "M 644 inline file\ndata 2\nx\n\n"
+        for number in range(branches)
+    )
+    output("git", "-C", path, "fast-import", "--quiet", input="".join(commits))
+    return output("git", "-C", path, "rev-parse", "HEAD")
+
+
+def git_server(root, repository, authorization):
+    """The pages of git's own HTTP server, on which `authorization` may fetch and push."""
+
+    def serve(web):
+        if web.headers["Authorization"] != authorization:
+            web.reply(status=401)
+            return
+        path, _, query = web.path.partition("?")
+        env = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": str(root),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "lab",
+            "REQUEST_METHOD": web.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": web.headers["Content-Type"] or "",
+            "HTTP_CONTENT_ENCODING": web.headers["Content-Encoding"] or "",
+            "GIT_PROTOCOL": web.headers["Git-Protocol"] or "",
+        }
+        body = web.server.world.requests[-1].body
+        answer = run("git", "http-backend", env=env, input=body, text=False, check=True).stdout
+        web.raw(b"HTTP/1.1 200 OK\r\n" + answer)
+
+    ends = ("info/refs", "git-upload-pack", "git-receive-pack")
+    return {f"{repository}/{end}": serve for end in ends}

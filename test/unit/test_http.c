@@ -106,13 +106,17 @@ static int dechunk(const char *text, struct buffer *out)
 TEST(chunks_are_read_strictly)
 {
     static const char *const bad[] = {
-        "\r\n",     "-1\r\n",      "0x1\r\n",
-        " 1\r\n",   "1 \r\n",      "1\nx\r\n",
-        "1;\n\r\n", "1\r\nxy\r\n", "10000000000000001\r\nx\r\n0\r\n\r\n",
+        "\r\n",      "-1\r\n",   "0x1\r\n",     " 1\r\n",
+        "1 \r\n",    "1\nx\r\n", "1;\n\r\n",    " ;a\r\n",
+        "1 1;a\r\n", "0 1\r\n",  "1\r\nxy\r\n", "10000000000000001\r\nx\r\n0\r\n\r\n",
     };
     BUFFER(out);
     assert_int_equal(dechunk("A;n=v\r\n0123456789\r\n01\r\n\n\r\n0\r\nX: y\r\n\r\nNEXT", &out), 0);
     assert_string_equal(out.data, "0123456789\n");
+    buffer_free(&out);
+    assert_int_equal(dechunk("1 ;a\r\nx\r\n0000000000000001\t ; a = b\r\ny\r\n00 ;c\r\n\r\n", &out),
+                     0);
+    assert_string_equal(out.data, "xy");
     assert_int_equal(dechunk("1\r\nx\r\n0\r\n", &out), -EAGAIN);
     for (size_t i = 0; i < LENGTH(bad); i++)
         assert_int_equal(dechunk(bad[i], &out), -EBADMSG);
