@@ -40,7 +40,10 @@ struct json {
 /* An error starts with "line N: ". The caller bounds the text's size. */
 MUST_CHECK int json_parse(struct arena *arena, struct span text, struct json **ret,
                           struct error *err);
-/* The same for a regular file of at most `limit` bytes. An error starts with the path. */
+/* The same with another limit than JSON_VALUES_MAX. A value takes about 200 bytes. */
+MUST_CHECK int json_parse_large(struct arena *arena, struct span text, size_t values_max,
+                                struct json **ret, struct error *err);
+/* As json_parse, for a regular file of at most `limit` bytes. An error starts with the path. */
 MUST_CHECK int json_load(struct arena *arena, int directory, const char *path, size_t limit,
                          struct json **ret, struct error *err);
 

@@ -14,7 +14,7 @@ struct parser {
     struct error *err;
     struct json *root;
     struct json *open[JSON_DEPTH_MAX];
-    size_t depth, values;
+    size_t depth, values, values_max;
     struct buffer key;
     unsigned line, key_line;
     size_t stop; /* after a syntax error within a line, how much of the text was read */
@@ -22,8 +22,8 @@ struct parser {
 
 static struct json *add_value(struct parser *p, enum json_type type)
 {
-    if (++p->values > JSON_VALUES_MAX) {
-        error_set(p->err, "more than %d values", JSON_VALUES_MAX);
+    if (++p->values > p->values_max) {
+        error_set(p->err, "more than %zu values", p->values_max);
         return NULL;
     }
     struct json *parent = p->depth > 0 ? p->open[p->depth - 1] : NULL, *value;
@@ -253,7 +253,13 @@ static void explain(const char *message, struct span text, size_t stop, struct e
 
 int json_parse(struct arena *arena, struct span text, struct json **ret, struct error *err)
 {
-    struct parser p = { .arena = arena, .err = err, .line = 1 };
+    return json_parse_large(arena, text, JSON_VALUES_MAX, ret, err);
+}
+
+int json_parse_large(struct arena *arena, struct span text, size_t values_max, struct json **ret,
+                     struct error *err)
+{
+    struct parser p = { .arena = arena, .err = err, .values_max = values_max, .line = 1 };
     yajl_alloc_funcs allocator = { checked_malloc, checked_realloc, checked_free, NULL };
     yajl_handle handle = yajl_alloc(&callbacks, &allocator, &p);
 

@@ -69,6 +69,18 @@ bool http_name_in(struct span name, const char *const *list)
     return false;
 }
 
+size_t http_find_header(const struct http_head *head, const char *name, struct span *ret)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < head->header_count; i++) {
+        if (http_name_is(head->headers[i].name, name)) {
+            *ret = head->headers[i].value;
+            count++;
+        }
+    }
+    return count;
+}
+
 static bool has_token(const struct http_head *head, const char *name, struct span token)
 {
     for (size_t i = 0; i < head->header_count; i++) {
@@ -155,14 +167,9 @@ int http_parse_request(struct span text, struct http_head *ret, struct error *er
     if (r < 0)
         return r;
 
-    size_t hosts = 0;
-    for (size_t i = 0; i < ret->header_count; i++) {
-        if (http_name_is(ret->headers[i].name, "Host")) {
-            ret->host = ret->headers[i].value;
-            hosts++;
-        }
-    }
-    return hosts == 1 ? 0 : malformed(err, "the HTTP request does not have exactly one Host");
+    if (http_find_header(ret, "Host", &ret->host) != 1)
+        return malformed(err, "the HTTP request does not have exactly one Host");
+    return 0;
 }
 
 int http_parse_response(struct span text, struct http_head *ret, struct error *err)

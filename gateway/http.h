@@ -47,6 +47,8 @@ MUST_CHECK int http_parse_response(struct span text, struct http_head *ret, stru
 bool http_name_is(struct span name, const char *known);
 /* `list` ends with NULL. */
 bool http_name_in(struct span name, const char *const *list);
+/* How many headers have that name. `ret` is the last one's value, if there is one. */
+size_t http_find_header(const struct http_head *head, const char *name, struct span *ret);
 /* Whether any header of that name has `token` in its comma-separated value. */
 bool http_has_token(const struct http_head *head, const char *name, const char *token);
 

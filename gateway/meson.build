@@ -1,10 +1,12 @@
 # The parsers are apart so that their tests and fuzz targets need none of the rest.
+parser_needs = [hooks, dependency('zlib')]
 gateway_parsers = declare_dependency(
     link_with: static_library(
         'gateway_parsers',
+        'brokers/gunzip.c',
         'brokers/index_page.c',
+        'brokers/link.c',
         'brokers/mask.c',
-        'brokers/requirements.c',
         'dns.c',
         'events.c',
         'fence/reach.c',
@@ -12,9 +14,9 @@ gateway_parsers = declare_dependency(
         'packet.c',
         'search.c',
         'tls_hello.c',
-        dependencies: hooks,
+        dependencies: parser_needs,
     ),
-    dependencies: hooks,
+    dependencies: parser_needs,
 )
 
 gateway_sources = files(
@@ -52,8 +54,11 @@ fence_main = files('fence/main.c')
 dialler_main = files('fence/dialler.c')
 gateway_main = files('main.c')
 gateway_brokers_main = files(
+    'brokers/download.c',
     'brokers/forward.c',
     'brokers/gate.c',
+    'brokers/gate_npm.c',
+    'brokers/gate_python.c',
     'brokers/main.c',
     'brokers/tls.c',
     'brokers/upstream.c',

@@ -19,6 +19,9 @@ static const struct broker_limits default_limits = {
     .silence = 900 * USEC_PER_SEC,
 };
 
+/* An ordinary npm project has a thousand packages, and fetches them all at once. */
+#define NPM_CALLS_PER_MINUTE 6000
+
 static int read_name(const struct reader *reader, const struct field *field,
                      const struct json *value, void *target)
 {
@@ -154,6 +157,7 @@ static const struct field broker_fields[] = {
     { "prefix", read_prefix, AT(prefix) },
     { "secret_file", read_path, AT(secret_file) },
     { "requirements", read_path, AT(requirements) },
+    { "package_lock", read_path, AT(package_lock) },
     { "file_origins", read_file_origins },
     { "env", read_env, AT(env) },
     { "limits", read_object, .fields = limit_fields },
@@ -163,11 +167,16 @@ static const struct field broker_fields[] = {
 static const char *find_contradiction(const struct broker *broker)
 {
     const struct endpoint *origin = &broker->upstream.origin;
-    if (broker->requirements && broker->allow_count > 0)
-        return "a package gate takes no \"allow\": its \"requirements\" are the rules";
-    if (!broker->requirements && broker->allow_count == 0)
-        return "needs rules in \"allow\", or \"requirements\" to be a package gate";
-    if (!broker->requirements && broker->file_origin_count > 0)
+    bool is_gate = broker_pin_file(broker);
+    if (broker->requirements && broker->package_lock)
+        return "a package gate takes \"requirements\" or \"package_lock\": use two brokers for "
+               "both";
+    if (is_gate && broker->allow_count > 0)
+        return "a package gate takes no \"allow\": its pins are the rules";
+    if (!is_gate && broker->allow_count == 0)
+        return "needs rules in \"allow\", or \"requirements\" or \"package_lock\" to be a package "
+               "gate";
+    if (!is_gate && broker->file_origin_count > 0)
         return "\"file_origins\" is only for a package gate";
     if (!broker->header && (broker->secret_file || broker->prefix[0]))
         return "needs the \"header\" that carries its secret";
@@ -177,23 +186,33 @@ static const char *find_contradiction(const struct broker *broker)
     return NULL;
 }
 
-/* Points pip and uv at a package gate, unless the operator's own variables say otherwise. */
+/* Points pip and uv, or npm, at a package gate, unless the operator's own variables say otherwise.
+ * The time-outs are long because a gate is silent until it has all of a file. */
 static const struct json *add_gate_variables(struct arena *arena, const struct broker *broker)
 {
     const char *index = arena_printf(arena, "http://%s/simple/", broker->name);
-    const char *const implied[][2] = {
+    const char *const python[][2] = {
         { "PIP_INDEX_URL", index },
         { "PIP_TRUSTED_HOST", broker->name },
         { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
         { "UV_INDEX_URL", index },
-        /* The gate is silent until it has all of a file. */
         { "PIP_TIMEOUT", "600" },
         { "UV_HTTP_TIMEOUT", "600" },
+        { 0 },
+    };
+    const char *const npm[][2] = {
+        { "NPM_CONFIG_REGISTRY", arena_printf(arena, "http://%s/", broker->name) },
+        /* Or npm would call the hosts that its lock file names. */
+        { "NPM_CONFIG_REPLACE_REGISTRY_HOST", "always" },
+        { "NPM_CONFIG_AUDIT", "false" },
+        { "NPM_CONFIG_UPDATE_NOTIFIER", "false" },
+        { "NPM_CONFIG_FETCH_TIMEOUT", "600000" },
+        { 0 },
     };
     struct json *env = json_new(arena, JSON_OBJECT);
-    for (size_t i = 0; i < LENGTH(implied); i++)
-        if (!json_get(broker->env, implied[i][0]))
-            json_add_string(env, implied[i][0], implied[i][1]);
+    for (const char *const(*row)[2] = broker->requirements ? python : npm; (*row)[0]; row++)
+        if (!json_get(broker->env, (*row)[0]))
+            json_add_string(env, (*row)[0], (*row)[1]);
     JSON_FOREACH(variable, broker->env)
         json_add_copy(env, variable->key, variable);
     return env;
@@ -207,10 +226,12 @@ static int read_broker(const struct reader *reader, UNUSED const struct field *f
     int r = reader_fields(reader, broker_fields, value, broker);
     if (r < 0)
         return r;
+    if (broker->package_lock && !json_get(json_get(value, "limits"), "calls_per_minute"))
+        broker->limits.calls_per_minute = NPM_CALLS_PER_MINUTE;
     const char *contradiction = find_contradiction(broker);
     if (contradiction)
         return reader_fail(reader, value, "%s", contradiction);
-    if (broker->requirements)
+    if (broker_pin_file(broker))
         broker->env = add_gate_variables(reader->arena, broker);
     return 0;
 }
@@ -235,6 +256,37 @@ const struct broker *broker_find(const struct broker_list *brokers, const char *
         if (text_is(brokers->items[i].name, name))
             return &brokers->items[i];
     return NULL;
+}
+
+const char *broker_pin_file(const struct broker *broker)
+{
+    return broker->requirements ?: broker->package_lock;
+}
+
+static bool is_same_origin(const struct url *one, const struct url *other)
+{
+    return one->tls == other->tls && endpoint_is(&one->origin, &other->origin);
+}
+
+bool broker_is_upstream(const struct broker *broker, const struct url *url)
+{
+    return is_same_origin(&broker->upstream, url);
+}
+
+bool broker_has_origin(const struct broker *broker, const struct url *url)
+{
+    for (size_t i = 0; i < broker->file_origin_count; i++)
+        if (is_same_origin(&broker->file_origins[i], url))
+            return true;
+    return broker_is_upstream(broker, url);
+}
+
+bool broker_uses_tls(const struct broker *broker)
+{
+    bool tls = broker->upstream.tls;
+    for (size_t i = 0; i < broker->file_origin_count; i++)
+        tls |= broker->file_origins[i].tls;
+    return tls;
 }
 
 const struct broker_rule *broker_find_rule(const struct broker *broker, const char *method,

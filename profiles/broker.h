@@ -31,7 +31,7 @@ struct broker {
     const char *prefix;
     const char *secret_file; /* NULL if only a job can give the secret */
 
-    const char *requirements; /* NULL unless it is a package gate */
+    const char *requirements, *package_lock; /* a package gate has one of these */
     const struct url *file_origins;
     size_t file_origin_count;
 
@@ -47,6 +47,13 @@ struct broker_list {
 field_reader read_brokers; /* struct broker_list */
 
 const struct broker *broker_find(const struct broker_list *brokers, const char *name);
+/* Its requirements or its lock file. NULL unless it is a package gate. */
+const char *broker_pin_file(const struct broker *broker);
+/* These two look at the scheme, the host and the port. An origin is the upstream's, or one of
+ * file_origins. */
+bool broker_is_upstream(const struct broker *broker, const struct url *url);
+bool broker_has_origin(const struct broker *broker, const struct url *url);
+bool broker_uses_tls(const struct broker *broker);
 /* `path` is canonical. NULL if no rule allows the call. */
 const struct broker_rule *broker_find_rule(const struct broker *broker, const char *method,
                                            const char *path);

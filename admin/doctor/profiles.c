@@ -4,6 +4,7 @@
 
 #include "admin/doctor/doctor.h"
 #include "base/process.h"
+#include "profiles/broker_files.h"
 
 enum {
     /* In bits of all 128: no one organisation's network is wider. */
@@ -50,6 +51,11 @@ void check_profiles(struct doctor *doctor)
         if (profile_load(doctor->arena, *names, &profile, &err) < 0) {
             doctor_report(doctor, FAILED, "profile", "correct the file; see runmoat-profile(5)",
                           "%s", err.text);
+            continue;
+        }
+        if (brokers_check_files(&profile.brokers, &err) < 0) {
+            doctor_report(doctor, FAILED, "profile", "correct the file that the broker names",
+                          "%s: %s", *names, err.text);
             continue;
         }
         buffer_printf(&loaded, "%s%s", loaded.size > 0 ? ", " : "", *names);

@@ -41,8 +41,11 @@ struct broker_call {
 
 /* For a wait past limits.silence. `who` is "the upstream", "the sandbox" or the like. */
 MUST_CHECK int call_refuse_silence(struct broker_call *call, const char *who);
-/* Charges the rate, connects, and sends a head of `headers` and the secret. The secret goes only to
- * the broker's own upstream. */
+MUST_CHECK int call_refuse_size(struct broker_call *call, uint64_t response_limit);
+/* Counts one against limits.calls_per_minute. */
+MUST_CHECK int upstream_charge_rate(struct broker_call *call);
+/* Connects, and sends a head of `headers` and the secret. The secret goes only to the broker's own
+ * upstream. */
 MUST_CHECK int upstream_begin(struct broker_call *call, const struct url *url, const char *method,
                               const char *target, const char *headers);
 MUST_CHECK int upstream_receive_head(struct broker_call *call, struct http_head **ret);
@@ -52,6 +55,12 @@ MUST_CHECK int upstream_receive_body(struct broker_call *call, const struct http
 /* Starts the response to the sandbox, and returns how to write its body. */
 MUST_CHECK int call_answer(struct broker_call *call, const struct http_head *response,
                            const char *headers, struct http_writer *ret);
+/* Answers with status 200, and a body of the broker's own making. */
+MUST_CHECK int call_answer_text(struct broker_call *call, const char *type,
+                                const struct buffer *body);
+/* The same in steps: the head, and then a sink that takes the call, and leaves `err` alone. */
+MUST_CHECK int call_answer_whole(struct broker_call *call, const char *type, uint64_t length);
+http_sink call_send_body;
 
 /* In forward.c: a call that the broker's rules allow goes to the upstream. */
 MUST_CHECK int call_forward(struct broker_call *call);

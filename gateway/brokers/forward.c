@@ -89,7 +89,9 @@ static int send_request(struct broker_call *call)
     const char *target = arena_printf(call->arena, "%.*s%s%.*s", (int)config->upstream.rest.size,
                                       config->upstream.rest.data, call->path, (int)call->query.size,
                                       call->query.data);
-    int r = upstream_begin(call, &config->upstream, call->method, target, buffer_text(&headers));
+    int r = upstream_charge_rate(call);
+    if (r >= 0)
+        r = upstream_begin(call, &config->upstream, call->method, target, buffer_text(&headers));
     return r < 0 ? r : send_body(call);
 }
 

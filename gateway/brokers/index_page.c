@@ -5,11 +5,12 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "gateway/brokers/requirements.h"
+#include "gateway/brokers/link.h"
+#include "profiles/requirements.h"
 #include "profiles/url_path.h"
 
 enum {
-    ATTRIBUTE_MAX = 4096,
+    VALUES_MAX = 500000, /* a file takes about 14 */
     FILE_NAME_MAX = 255
 };
 
@@ -54,63 +55,94 @@ static char *unescape(struct arena *arena, struct span text)
     return result;
 }
 
-static bool resolve(struct arena *arena, const struct url *base, const char *href, struct url *ret)
+/* `name` is the file's, if the page gives it apart from the URL. */
+static bool set_url(struct arena *arena, const struct url *base, const char *href, const char *name,
+                    struct index_link *link)
 {
-    if (text_after(href, "//"))
-        href = arena_printf(arena, "%s%s", base->tls ? "https:" : "http:", href);
-    if (href[strcspn(href, ":/?")] == ':')
-        return url_parse(span_of_text(href), ret);
-    *ret = *base;
-    ret->rest = span_of_text(href[0] == '/' ? href
-                                            : arena_printf(arena, "%.*s/%s", (int)base->rest.size,
-                                                           base->rest.data, href));
-    return true;
-}
-
-static bool parse_href(struct arena *arena, const struct url *base, struct span text,
-                       struct index_link *link)
-{
-    if (text.size > ATTRIBUTE_MAX || !span_is_alnum(text, "-._~:/?#[]@!$&'()*+,;=%"))
-        return false;
-    char *href = unescape(arena, text), *fragment = strchr(href, '#');
-    if (fragment) {
-        *fragment++ = '\0';
-        const char *digits = text_after(fragment, "sha256=");
-        link->sha256 = digits ? sha256_normalise(arena, span_of_text(digits)) : NULL;
-    }
-    if (!resolve(arena, base, href, &link->url))
-        return false;
-
     BUFFER(file);
-    struct span query = link->url.rest, raw = span_take_before(&query, "?");
-    const char *path = path_clean(arena, arena_copy(arena, raw.data, raw.size));
-    link->url.rest = span_of_text(arena_printf(arena, "%s%.*s", path, (int)query.size, query.data));
-    if (!url_decode(span_of_text(path_name(path)), &file) || file.size > FILE_NAME_MAX ||
-        !span_is_alnum(span_of(file.data, file.size), "-_.+!"))
+    const char *digits = text_after(href + strcspn(href, "#"), "#sha256=");
+    if (digits && !link->sha256)
+        link->sha256 = sha256_normalise(arena, span_of_text(digits));
+    if (!link_resolve(arena, base, span_of_text(href), &link->url))
+        return false;
+    struct span query = link->url.rest, path = span_take_before(&query, "?");
+    if (!url_decode(span_of_text(name ?: path_name(arena_copy(arena, path.data, path.size))),
+                    &file) ||
+        file.size > FILE_NAME_MAX || !span_is_alnum(span_of(file.data, file.size), "-_.+!"))
         return false;
     link->file = arena_strdup(arena, file.data);
     return true;
 }
 
-bool index_page_next(struct span *page, const struct url *base, struct arena *scratch,
-                     struct index_link *ret)
+static void set_python(struct arena *arena, struct span versions, struct index_link *link)
 {
-    for (struct span before; span_take_until(page, '<', &before);) {
-        if (!span_is_nocase(span_take_before(page, "<> \t\r\n"), "a"))
+    BUFFER(escaped);
+    if (versions.size > FILE_NAME_MAX || !span_is_alnum(versions, " &#;<>=!~.,*+-"))
+        return;
+    for (struct span byte; span_take(&versions, 1, &byte);)
+        if (span_is(byte, "<") || span_is(byte, ">"))
+            buffer_append_text(&escaped, span_is(byte, "<") ? "&lt;" : "&gt;");
+        else
+            buffer_append(&escaped, byte.data, 1);
+    link->requires_python = arena_strdup(arena, escaped.data);
+}
+
+static bool next_anchor(struct index_page *page, struct arena *scratch, struct index_link *ret)
+{
+    for (struct span before; span_take_until(&page->html, '<', &before);) {
+        if (!span_is_nocase(span_take_before(&page->html, "<> \t\r\n"), "a"))
             continue;
         struct span name, value, href = { 0 }, python = { 0 };
-        while (take_attribute(page, &name, &value)) {
+        while (take_attribute(&page->html, &name, &value)) {
             if (span_is_nocase(name, "href"))
-                href = value;
+                href = span_trim(value);
             else if (span_is_nocase(name, "data-requires-python"))
                 python = value;
         }
         arena_free(scratch);
         *ret = (struct index_link){ 0 };
-        if (python.size <= FILE_NAME_MAX && span_is_alnum(python, " &#;<>=!~.,*+-"))
-            ret->requires_python = arena_copy(scratch, python.data, python.size);
-        if (parse_href(scratch, base, href, ret))
+        set_python(scratch, python, ret);
+        if (href.size <= LINK_SIZE_MAX &&
+            set_url(scratch, page->url, unescape(scratch, href), NULL, ret))
             return true;
     }
     return false;
+}
+
+bool index_page_next(struct index_page *page, struct arena *scratch, struct index_link *ret)
+{
+    while (page->file) {
+        const struct json *file = page->file;
+        page->file = file->next;
+        const char *sha256 = json_get_string(json_get(file, "hashes"), "sha256");
+        arena_free(scratch);
+        *ret =
+            (struct index_link){ .sha256 = sha256_normalise(scratch, span_of_text(sha256 ?: "")) };
+        set_python(scratch, span_of_text(json_get_string(file, "requires-python") ?: ""), ret);
+        if (set_url(scratch, page->url, json_get_string(file, "url") ?: "",
+                    json_get_string(file, "filename"), ret))
+            return true;
+    }
+    return next_anchor(page, scratch, ret);
+}
+
+int index_page_open(struct arena *arena, struct span text, const struct url *url,
+                    struct index_page *ret, struct error *err)
+{
+    if (text_begin_file(&text, err) < 0)
+        return fail(err, -EBADMSG, "it is not UTF-8");
+    struct span start = span_trim(text);
+    if (!span_accept(&start, "{")) {
+        *ret = (struct index_page){ url, .html = text };
+        return 0;
+    }
+    struct json *page;
+    if (json_parse_large(arena, text, VALUES_MAX, &page, err) < 0)
+        return fail(err, -EBADMSG, "it is not valid JSON of at most %d values", VALUES_MAX);
+    const char *version = json_get_string(json_get(page, "meta"), "api-version");
+    const struct json *files = json_get(page, "files");
+    if ((version && !text_after(version, "1.")) || !files || files->type != JSON_ARRAY)
+        return fail(err, -EBADMSG, "it is JSON, but not version 1 of a Python index (PEP 691)");
+    *ret = (struct index_page){ url, .file = json_first(files) };
+    return 0;
 }

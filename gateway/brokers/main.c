@@ -17,20 +17,12 @@ struct brokers {
     struct broker_state states[BROKERS_MAX];
 };
 
-static bool uses_tls(const struct broker *config)
-{
-    bool tls = config->upstream.tls;
-    for (size_t i = 0; i < config->file_origin_count; i++)
-        tls |= config->file_origins[i].tls;
-    return tls;
-}
-
 static int prepare_one(struct brokers *brokers, struct broker_state *state, struct arena *arena,
                        struct error *err)
 {
     const struct broker *config = state->config;
-    int r = config->requirements ? gate_load(arena, config->requirements, &state->gate, err) : 0;
-    if (r < 0 || !uses_tls(config))
+    int r = broker_pin_file(config) ? gate_load(arena, config, &state->gate, err) : 0;
+    if (r < 0 || !broker_uses_tls(config))
         return r;
     if (config->ca_file)
         return tls_trust_load(arena, config->ca_file, &state->trust, err);

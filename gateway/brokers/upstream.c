@@ -11,7 +11,7 @@
 #define MINUTE (60 * USEC_PER_SEC)
 
 /* A minute's calls may come at once; after that they come evenly. */
-static int charge_rate(struct broker_call *call)
+int upstream_charge_rate(struct broker_call *call)
 {
     struct broker_state *broker = call->broker;
     uint64_t now = clock_boot_usec();
@@ -29,8 +29,7 @@ static int fetch_secret(struct broker_call *call, const struct url *url)
 {
     const struct broker *config = call->broker->config;
     buffer_free(&call->secret);
-    if (!config->header || url->tls != config->upstream.tls ||
-        !endpoint_is(&url->origin, &config->upstream.origin))
+    if (!config->header || !broker_is_upstream(config, url))
         return 0;
     int r = monitor_fetch_secret(call->gateway, config->name, &call->secret, &call->err);
     if (r < 0)
@@ -56,9 +55,7 @@ int upstream_begin(struct broker_call *call, const struct url *url, const char *
                    const char *target, const char *headers)
 {
     const struct broker *config = call->broker->config;
-    int r = charge_rate(call);
-    if (r >= 0)
-        r = fetch_secret(call, url);
+    int r = fetch_secret(call, url);
     if (r >= 0)
         r = connect_to(call, url);
     if (r < 0)
@@ -74,7 +71,7 @@ int upstream_begin(struct broker_call *call, const struct url *url, const char *
     return r < 0 ? fail_code(&call->err, r, "cannot send to the upstream") : 0;
 }
 
-static int refuse_size(struct broker_call *call, uint64_t limit)
+int call_refuse_size(struct broker_call *call, uint64_t limit)
 {
     return call_refuse(call, 502, DENIED, "the response is larger than %s%s",
                        format_size(limit).text,
@@ -100,7 +97,7 @@ int upstream_receive_head(struct broker_call *call, struct http_head **ret)
         return fail_within(&call->err, r == -ENODATA ? -ECONNRESET : r, "the upstream");
     uint64_t limit = call->broker->config->limits.response;
     if ((*ret)->framing == HTTP_LENGTH && (*ret)->length > limit && !text_is(call->method, "HEAD"))
-        return refuse_size(call, limit);
+        return call_refuse_size(call, limit);
     return 0;
 }
 
@@ -110,10 +107,10 @@ int upstream_receive_body(struct broker_call *call, const struct http_head *head
     limit = SMALLER(limit, call->broker->config->limits.response);
     int r = http_receive_body(&call->outside, head, limit, sink, context);
     if (r == -EMSGSIZE)
-        return refuse_size(call, limit);
+        return call_refuse_size(call, limit);
     if (r == -ETIMEDOUT)
         return call_refuse_silence(call, "the upstream or the sandbox");
-    return r < 0 ? fail_code(&call->err, r, "the response was cut short") : 0;
+    return r < 0 ? fail_code(&call->err, r, "the response was cut short or damaged") : 0;
 }
 
 int call_answer(struct broker_call *call, const struct http_head *response, const char *headers,
@@ -133,5 +130,32 @@ int call_answer(struct broker_call *call, const struct http_head *response, cons
     call->status = response->status;
     call->answered = true;
     int r = stream_send(call->inside, span_of(head.data, head.size));
+    return r < 0 ? fail_code(&call->err, r, "cannot answer the sandbox") : 0;
+}
+
+int call_answer_whole(struct broker_call *call, const char *type, uint64_t length)
+{
+    struct http_writer writer;
+    struct http_head *head = arena_new(call->arena, struct http_head);
+    head->status = 200;
+    head->phrase = span_of_text("OK");
+    head->framing = HTTP_LENGTH;
+    head->length = length;
+    return call_answer(call, head, arena_printf(call->arena, "Content-Type: %s\r\n", type),
+                       &writer);
+}
+
+int call_send_body(struct span data, void *context)
+{
+    struct broker_call *call = context;
+    return text_is(call->method, "HEAD") ? 0 : stream_send(call->inside, data);
+}
+
+int call_answer_text(struct broker_call *call, const char *type, const struct buffer *body)
+{
+    int r = call_answer_whole(call, type, body->size);
+    if (r < 0)
+        return r;
+    r = call_send_body(span_of(body->data, body->size), call);
     return r < 0 ? fail_code(&call->err, r, "cannot answer the sandbox") : 0;
 }

@@ -4,6 +4,7 @@
 #include "shim/container/tenant.h"
 
 #include "base/text.h"
+#include "profiles/broker_files.h"
 #include "shim/state.h"
 
 #define CRI_NAMESPACE "k8s.io" /* containerd's own, in which only that plugin works */
@@ -63,6 +64,8 @@ int tenant_check_profiles(const struct profile *profile, struct error *err)
         ARENA(temporary);
         struct profile tenant;
         int r = profile_load(&temporary, entry->text, &tenant, err);
+        if (r >= 0)
+            r = brokers_check_files(&tenant.brokers, err);
         if (r < 0)
             return fail_within(err, r, "%s: pods.namespaces.%s", profile->path ?: profile->name,
                                entry->key);

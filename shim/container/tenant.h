@@ -10,5 +10,5 @@ MUST_CHECK int tenant_choose_profile(const struct invocation *call, const char *
                                      const char *bundle, struct profile *profile,
                                      struct error *err);
 
-/* Whether every profile that pods.namespaces names loads. */
+/* Whether every profile that pods.namespaces names loads, with its brokers' files. */
 MUST_CHECK int tenant_check_profiles(const struct profile *profile, struct error *err);

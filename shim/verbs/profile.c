@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "profiles/broker_files.h"
 #include "shim/container/tenant.h"
 #include "shim/verbs/verbs.h"
 
@@ -29,6 +30,12 @@ static int show_profile(const struct invocation *call, const char *name, struct 
     return r < 0 ? r : json_print(profile.resolved, err);
 }
 
+static int check_files(const struct profile *profile, struct error *err)
+{
+    int r = brokers_check_files(&profile->brokers, err);
+    return r < 0 ? fail_within(err, r, "%s", profile->path ?: profile->name) : 0;
+}
+
 static int check_profiles(const struct invocation *call, const char *const *names)
 {
     int status = 0;
@@ -36,7 +43,7 @@ static int check_profiles(const struct invocation *call, const char *const *name
         struct profile profile;
         struct error cause;
         if (profile_load(call->arena, *names, &profile, &cause) >= 0 &&
-            tenant_check_profiles(&profile, &cause) >= 0) {
+            check_files(&profile, &cause) >= 0 && tenant_check_profiles(&profile, &cause) >= 0) {
             printf("ok: %s\n", text_escape(call->arena, *names));
         } else {
             fprintf(stderr, "runmoat: %s\n", text_escape(call->arena, cause.text));

@@ -1,10 +1,14 @@
 """pip, behind a broker that offers only pinned files."""
 
+import gzip
+import zlib
+
 import pytest
 
-from lab import packages
+from lab import RUNMOAT, packages, run
 from lab.client import Client
 from lab.internet import OTHER, PUBLIC
+from lab.mocks import encoded, html, redirect
 
 pytestmark = pytest.mark.docker("28")
 
@@ -42,7 +46,9 @@ def gate(internet, requirements=REQUIREMENTS, **settings):
 
 @pytest.fixture(scope="module")
 def client(docker, shared_internet):
-    profile = gate(shared_internet, file_origins=["https://other.example.test"])
+    profile = gate(
+        shared_internet, file_origins=["https://other.example.test"], limits={"response": "1MiB"}
+    )
     with Client(docker, profile=profile) as running:
         yield running
 
@@ -106,6 +112,103 @@ def test_files_come_only_from_listed_origins_and_without_the_secret(client, inte
         assert response.endswith(LEAF[1]) if works else b"file_origins" in response
     assert internet.connections == [(PUBLIC, 443), (PUBLIC, 443), (OTHER, 443)]
     assert internet.requests[-1].headers["Authorization"] is None
+
+
+def test_pip_installs_from_a_mirror_like_a_clouds(client, internet, audit):
+    """One page is JSON and the other has moved, both are compressed, and the files are signed."""
+    signed = "/blobs//7%2f?signature=a%3d/../b"
+    page = f'<a href="../packages/{LEAF[0]}#sha256={packages.sha256(LEAF[1])}">'.encode()
+    internet.pages = {
+        "/simple/top-level/": encoded(gzip.compress(packages.json_page(TOP))),
+        f"/packages/{TOP[0]}": redirect(f"https://other.example.test{signed}", 307),
+        "/blobs//7%2f": TOP[1],
+        "/simple/leaf/": redirect("/moved/leaf/?from=/simple/", 301),
+        "/moved/leaf/": encoded(zlib.compress(page), "deflate"),
+        f"/moved/packages/{LEAF[0]}": LEAF[1],
+    }
+    assert install(client, "top_level") == (0, "top_level 1.0\nleaf 1.0\n", "")
+    sent = {one.path: one.headers["Authorization"] for one in internet.requests}
+    assert sent.pop(signed) is None
+    assert list(sent.values()) == ["mirror-token"] * 5
+    assert all(one.headers["User-Agent"].startswith("runmoat/") for one in internet.requests)
+    assert "signature" not in audit.text()
+
+
+@pytest.mark.parametrize(
+    ("location", "status", "why", "requests"),
+    [
+        ("https://third.example.test/x?signature", 403, "file_origins", 1),
+        ("http://www.example.test/x", 403, "file_origins", 1),
+        ("https://www.example.test:5432/x", 403, "file_origins", 1),
+        ("https://www.example.test@third.example.test/x", 502, "no Location", 1),
+        ("ftp://www.example.test/x", 502, "no Location", 1),
+        (LEAF[0], 502, "more than 5 times", 6),
+        ("https://other.example.test/tampered", 403, "SHA-256", 2),
+    ],
+)
+def test_a_redirect_leads_nowhere_else(client, internet, location, status, why, requests):
+    internet.names["third.example.test"] = [OTHER]
+    internet.pages = {**packages.python_index(LEAF), "/tampered": TAMPERED[1]}
+    internet.pages[f"/packages/{LEAF[0]}"] = redirect(location)
+    client.get(GATE, "/simple/leaf/")
+    internet.connections.clear()
+    response = client.get(GATE, f"/files/leaf/{LEAF[0]}").decode()
+    assert response.startswith(f"HTTP/1.1 {status} ") and why in response
+    assert "signature" not in response and len(internet.connections) == requests
+
+
+def test_a_page_that_is_of_no_use_does_not_pass_for_an_empty_one(client, internet):
+    good = packages.json_page(LEAF)
+    many = "".join(f'<a href="leaf-1.0-{number}.whl">' for number in range(513))
+    for page, status, why in (
+        (encoded(gzip.compress(good)), 200, LEAF[0]),
+        (encoded(gzip.compress(good)[:-4]), 502, "damaged"),
+        (encoded(gzip.compress(good + b" " * 2**20)), 502, "limits.response"),
+        (encoded(good, "br"), 502, "Content-Encoding"),
+        (good[:-1], 502, "not valid JSON"),
+        (b'{"error": "log in"}', 502, "PEP 691"),
+        (html("<p>Log in"), 502, "links to no file"),
+        (html(many), 502, "more than 512"),
+        (packages.json_page(NEWER_LEAF), 404, "has a pinned version"),
+    ):
+        internet.pages["/simple/leaf/"] = page
+        response = client.get(GATE, "/simple/leaf/").decode()
+        assert response.startswith(f"HTTP/1.1 {status} ") and why in response
+
+
+def test_a_compressed_file_is_judged_by_its_hash(client, internet):
+    internet.pages = packages.python_index(LEAF)
+    client.get(GATE, "/simple/leaf/")
+    for body, ending in (
+        (gzip.compress(LEAF[1]), LEAF[1]),
+        (LEAF[1], LEAF[1]),
+        (gzip.compress(TAMPERED[1]), b"not the one that is pinned\n"),
+        (gzip.compress(bytes(2**20 + 1)), b"limits.response)\n"),
+    ):
+        internet.pages[f"/packages/{LEAF[0]}"] = encoded(body)
+        assert client.get(GATE, f"/files/leaf/{LEAF[0]}").endswith(ending)
+
+
+def test_profile_check_reads_the_files_that_a_start_would(internet, profile, tmp_path):
+    def check(*args, **settings):
+        result = run(RUNMOAT, "profile", "check", profile(gate(internet, *args, **settings)))
+        assert result.returncode == bool(result.stderr)
+        return result.stderr
+
+    assert check() == check(REQUIREMENTS.replace("\n", "\r")) == ""
+    assert f"broker {GATE}: {internet.directory}/requirements.txt: line 2" in check("\nleaf>=1")
+    assert "pins no package" in check("# Nothing\n")
+    assert "cannot read /missing.pem" in check(ca_file="/missing.pem")
+    (tmp_path / "empty.pem").touch()
+    assert "no certificate" in check(ca_file=str(tmp_path / "empty.pem"))
+
+    name = profile(gate(internet))
+    parent = profile(pods={"namespaces": {"team": name}})
+    (internet.directory / "requirements.txt").unlink()
+    for one in (name, parent):
+        result = run(RUNMOAT, "profile", "check", one)
+        assert result.returncode == 1 and "requirements.txt: Not found" in result.stderr
+    assert "requirements.txt: Not found" in run(RUNMOAT, "doctor", "--no-probe").stdout
 
 
 def test_a_requirement_without_a_hash_starts_nothing(docker, internet):

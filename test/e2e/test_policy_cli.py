@@ -133,12 +133,16 @@ def test_root_does_not_trust_a_users_file_but_that_user_does(tmp_path):
     assert "others than root" in run(program, "profile", "check", path).stderr
 
 
-def test_the_manuals_examples_are_valid_and_it_names_every_key(profile):
+def test_the_manuals_examples_are_valid_and_it_names_every_key(profile, tmp_path):
+    pins = {"requirements.txt": "requirements", "package-lock.json": "lock"}
+    for name, seed in pins.items():
+        shutil.copy(DOCS.parent / "test/fuzz/corpus/package_gate" / seed, tmp_path / name)
     pages = "".join(
         (DOCS / f"{name}.md").read_text() for name in ("profiles", "network", "brokers")
     )
     for example in re.findall(r"```json\n(.*?)```", pages, re.DOTALL):
-        output(RUNMOAT, "profile", "check", profile(example.encode()))
+        local = example.replace("/etc/runmoat/pins", str(tmp_path))
+        output(RUNMOAT, "profile", "check", profile(local.encode()))
     default = shown("default")
     for section in ("limits", "user", "filesystem", "mounts", "env", "network"):
         assert [

@@ -157,3 +157,11 @@ def _copy(source, target):
 
 def html(text):
     return lambda handler: handler.reply(text.encode(), Content_Type="text/html")
+
+
+def redirect(location, status=302):
+    return lambda handler: handler.reply(b"moved", status, Location=location)
+
+
+def encoded(data, encoding="gzip"):
+    return lambda handler: handler.reply(data, Content_Encoding=encoding)

@@ -1,11 +1,14 @@
 """Packages and git repositories, and the pages of a server that holds them."""
 
+import base64
+import gzip
 import hashlib
 import io
+import json
 import os
 import zipfile
 
-from lab import output, run
+from lab import images, output, run
 from lab.mocks import html
 
 
@@ -41,6 +44,48 @@ def python_index(*wheels, files_at="../..", hashes=True):
         **{f"/simple/{project}/": html("\n".join(page)) for project, page in links.items()},
         **{f"/packages/{file}": data for file, data in wheels},
     }
+
+
+def json_page(*wheels):
+    """A project's page as PEP 691 has it."""
+    files = [
+        {
+            "filename": file,
+            "url": f"../../packages/{file}",
+            "hashes": {"sha256": sha256(data)},
+            "requires-python": ">=3.7,<4",
+        }
+        for file, data in wheels
+    ]
+    return json.dumps({"meta": {"api-version": "1.1"}, "files": files}).encode()
+
+
+class NpmPackage:
+    """Its module prints its name and version, and then loads its dependencies."""
+
+    def __init__(self, name, version="1.0.0", code="", **dependencies):
+        self.manifest = {"name": name, "version": version, "dependencies": dependencies}
+        loads = "".join(f"require('{other}');" for other in dependencies)
+        files = {
+            "package/package.json": json.dumps(self.manifest),
+            "package/index.js": f"console.log('{name} {version}');{loads}{code}",
+        }
+        self.data = gzip.compress(images.tar(files), mtime=0)
+        self.path = f"/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
+        self.integrity = f"sha512-{base64.b64encode(hashlib.sha512(self.data).digest()).decode()}"
+
+    def locked(self, resolved=None):
+        """Its entry in a package-lock.json."""
+        entry = {**self.manifest, "integrity": self.integrity}
+        return {**entry, "resolved": resolved} if resolved else entry
+
+    def pages(self, registry):
+        """What the registry at that URL serves of it, by path."""
+        name, version = self.manifest["name"], self.manifest["version"]
+        dist = {"tarball": registry + self.path, "integrity": self.integrity}
+        versions = {version: {**self.manifest, "dist": dist}}
+        page = {"name": name, "dist-tags": {"latest": version}, "versions": versions}
+        return {f"/{name.replace('/', '%2F')}": json.dumps(page).encode(), self.path: self.data}
 
 
 def debian_archive(directory, name):

@@ -11,6 +11,7 @@ unit_tests = {
     'gateway_events': gateway_parsers,
     'gateway_reports': [hooks, with_corpus],
     'http': gateway_parsers,
+    'package_gate': gateway_parsers,
     'peers': gateway_parsers,
     'pick': gateway_parsers,
     'wire': gateway_parsers,

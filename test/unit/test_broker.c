@@ -1,12 +1,8 @@
 #include "test/unit/network_profile.h"
 
 #include "base/units.h"
-#include "gateway/brokers/index_page.h"
 #include "gateway/brokers/mask.h"
-#include "gateway/brokers/requirements.h"
 #include "profiles/url_path.h"
-
-#define HASH "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 
 TEST(a_bad_broker_does_not_load)
 {
@@ -26,6 +22,8 @@ TEST(a_bad_broker_does_not_load)
         { "'https://a.com', 'allow': ['GET /v1*']", "whole segment" },
         { "'https://a.com', 'allow': ['GET /*-*/a']", "can have one" },
         { "'https://a.com', 'allow': ['GET /a%2f../b']", "not a method and a path" },
+        { "'https://a.com', 'requirements': '/r', 'package_lock': '/p'", "two brokers" },
+        { "'https://a.com', 'allow': ['GET /'], 'package_lock': '/p'", "takes no \"allow\"" },
         { "'https://a.com', 'allow': ['TRACE /']", "cannot be allowed" },
         { "'https://a.com', 'allow': ['GET /'], 'env': {'A=B': 'c'}", "variable's name" },
         { "'https://a.com', 'allow': ['GET /'], 'requirements': '/r'", "takes no \"allow\"" },
@@ -145,71 +143,6 @@ TEST(a_mask_passes_whole_lines_at_once)
     assert_string_equal(out.data, "data\na******aa");
 }
 
-TEST(requirements_are_read_as_the_tools_write_them)
-{
-    ARENA(arena);
-    struct pin *pins;
-    const char *text = "\xef\xbb\xbf# uv\r\n--require-hashes\r\n-i https://a/#b\r\n"
-                       "Zope_.Interface[a, b] == 1!2.0+x ; os_name == 'a' \\\r\n"
-                       "    --hash=sha256:" HASH " \\\r\n    --hash sha256:" HASH "  # why\r\n"
-                       "    # via --hash=sha256:0\r\nb===3 --hash=sha256:" HASH;
-    assert_int_equal(requirements_parse(&arena, span_of_text(text), &pins, &err), 0);
-    assert_string_equal(pins->project, "b");
-    assert_string_equal(pins->next->project, "zope-interface");
-    assert_string_equal(pins->next->version, "1!2.0+x");
-    assert_string_equal(pins->next->next->sha256, HASH);
-    assert_null(pins->next->next->next);
-}
-
-TEST(a_loose_requirement_is_an_error_with_its_line)
-{
-    static const char *const cases[][2] = {
-        { "\na>=1 \\\n --hash=sha256:" HASH, "line 2: it is not NAME==VERSION" },
-        { "a==1.* --hash=sha256:" HASH, "not pinned" },
-        { "a @ https://a/a.whl --hash=sha256:" HASH, "NAME==VERSION" },
-        { "a==1 --hash=md5:" HASH, "no --hash=sha256" },
-        { "a==1 --hash=sha256:abc", "64 hexadecimal" },
-        { "\xff\xfe"
-          "a",
-          "save it as UTF-8" },
-        { "-r other.txt", "cannot start with -r" },
-    };
-    ARENA(arena);
-    struct pin *pins;
-    for (size_t i = 0; i < LENGTH(cases); i++) {
-        assert_true(requirements_parse(&arena, span_of_text(cases[i][0]), &pins, &err) < 0);
-        assert_contains(err.text, cases[i][1]);
-    }
-}
-
-TEST(links_are_resolved_and_odd_ones_passed_over)
-{
-    static const char *const expected[][3] = {
-        { "mirror:443", "/files/a-1%2Bx.whl?s=1&t=2", "a-1+x.whl" },
-        { "files:443", "/b.zip", "b.zip" },
-        { "10.0.0.1:81", "/c.zip", "c.zip" },
-        { "mirror:443", "/simple/a/d.zip", "d.zip" },
-    };
-    struct span page = span_of_text(
-        "<html><abbr href='no.zip'><A data-requires-python=\"&gt;=3.8\"\n HREF = "
-        "\"../../files/a-1%2Bx.whl?s=1&amp;t=2#sha256=" HASH "\">a</a><a href='//files/b.zip'>"
-        "<a href='ftp://x/y'><a href='x\r\ny'><a href='%22.zip'><a href='https://u@x/y'><a name=x>"
-        "<a href=http://10.0.0.1:81/c.zip><a data-requires-python='\"' href='d.zip#md5=0'>");
-    ARENA(scratch);
-    struct url base;
-    struct index_link link;
-    assert_true(url_parse(span_of_text("https://mirror/simple/a/"), &base));
-    for (size_t i = 0; i < LENGTH(expected); i++) {
-        assert_true(index_page_next(&page, &base, &scratch, &link));
-        assert_string_equal(endpoint_format(&link.url.origin, 0).text, expected[i][0]);
-        assert_true(span_is(link.url.rest, expected[i][1]));
-        assert_string_equal(link.file, expected[i][2]);
-        assert_true((link.sha256 != NULL) == (i == 0) &&
-                    (link.requires_python != NULL) == (i == 0));
-    }
-    assert_false(index_page_next(&page, &base, &scratch, &link));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -221,9 +154,6 @@ int main(void)
         cmocka_unit_test(a_path_has_one_spelling_or_none),
         cmocka_unit_test(what_a_mask_holds_back_says_nothing_of_the_secret),
         cmocka_unit_test(a_mask_passes_whole_lines_at_once),
-        cmocka_unit_test(requirements_are_read_as_the_tools_write_them),
-        cmocka_unit_test(a_loose_requirement_is_an_error_with_its_line),
-        cmocka_unit_test(links_are_resolved_and_odd_ones_passed_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-#include "gateway/brokers/requirements.h"
+#include "profiles/requirements.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -73,6 +73,12 @@ static int parse_requirement(struct arena *arena, struct span line, struct pin *
     if (r < 0)
         return r;
     for (struct span word; span_take_word(&line, &word);) {
+        /* Its hashes would count for this project, and it would be missing itself. */
+        if (pin.sha256 && memmem(word.data, word.size, "==", 2))
+            return fail(
+                err, -EINVAL,
+                "another requirement follows the hashes of %.100s (is there a \\ too many?)",
+                pin.project);
         bool is_hash =
             span_is(word, "--hash") ? span_take_word(&line, &word) : span_accept(&word, "--hash=");
         if (!is_hash || !span_accept(&word, "sha256:"))
@@ -113,6 +119,19 @@ static struct span strip_comment(struct span line)
     return span_trim(span_of(line.data, size));
 }
 
+/* A line ends with LF, CRLF or CR, as it does for pip. */
+static bool take_line(struct span *text, struct span *ret)
+{
+    size_t size = 0;
+    while (size < text->size && text->data[size] != '\r' && text->data[size] != '\n')
+        size++;
+    if (text->size == 0 || !span_take(text, size, ret))
+        return false;
+    span_accept(text, "\r");
+    span_accept(text, "\n");
+    return true;
+}
+
 int requirements_parse(struct arena *arena, struct span text, struct pin **ret, struct error *err)
 {
     BUFFER(joined);
@@ -120,7 +139,7 @@ int requirements_parse(struct arena *arena, struct span text, struct pin **ret, 
     struct span line;
     if (text_begin_file(&text, err) < 0)
         return -EINVAL;
-    for (unsigned number = 1, first = 1; span_take_field(&text, '\n', &line); number++) {
+    for (unsigned number = 1, first = 1; take_line(&text, &line); number++) {
         line = strip_comment(line);
         bool continues = line.size > 0 && line.data[line.size - 1] == '\\';
         buffer_append(&joined, line.data, line.size - continues);
