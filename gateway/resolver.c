@@ -1,5 +1,6 @@
 #include "gateway/resolver.h"
 
+#define CARES_NO_DEPRECATED /* Debian 12 lacks the newer calls. */
 #include <ares.h>
 #include <fcntl.h>
 #include <sys/queue.h>
@@ -116,10 +117,14 @@ int resolver_new(struct gateway *gateway, struct arena *arena, struct error *err
         .sock_state_cb = watch_socket,
         .sock_state_cb_data = resolver,
     };
-    int status =
-        ares_init_options(&resolver->channel, &options,
-                          ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
-                              ARES_OPT_DOMAINS | ARES_OPT_RESOLVCONF | ARES_OPT_SOCK_STATE_CB);
+    int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
+                ARES_OPT_DOMAINS | ARES_OPT_RESOLVCONF | ARES_OPT_SOCK_STATE_CB;
+#ifdef ARES_OPT_QUERY_CACHE
+    /* Behind ours, its own cache would keep a failure for up to an hour. */
+    options.qcache_max_ttl = 0;
+    given |= ARES_OPT_QUERY_CACHE;
+#endif
+    int status = ares_init_options(&resolver->channel, &options, given);
     if (status != ARES_SUCCESS)
         return fail(err, -EIO, "cannot set up its resolver: %s", ares_strerror(status));
     static const struct ares_socket_functions functions = { reserve_socket, close_socket,

@@ -226,6 +226,15 @@ def test_an_answer_is_cached_and_a_dead_address_is_passed_over(client, internet)
     assert internet.connections == [(PUBLIC, 7)] * 2
 
 
+def test_an_empty_answer_is_not_kept_beyond_the_gateways_own_cache(client, internet):
+    """From 1.31, as in Debian 13, c-ares would keep it for an hour."""
+    internet.names["late.cdn.test"] = ["fc00::1"]  # The answer for IPv4 is empty.
+    assert client.exchange("late.cdn.test", 7, b"x") in CUT_OR_REFUSED
+    internet.names["late.cdn.test"] = [PUBLIC]
+    assert client.exchange("late.cdn.test", 7, b"x") == b"xbye"
+    assert internet.connections == [(PUBLIC, 7)]
+
+
 def test_a_silent_resolver_holds_up_nothing_else(docker, internet, audit):
     internet.names["silent.cdn.test"] = None
     script = f"nc silent.cdn.test 7 & sleep 0.2; wget -qO- http://{WWW}/"
