@@ -72,7 +72,7 @@ def print_indented(lines):
 
 def main(directory, steps):
     print(f"\n==== Summary. The whole output of each step is in {directory}/.")
-    rows, passed, failed, all_ok = [], 0, 0, True
+    rows, left_out, passed, failed, all_ok = [], [], 0, 0, True
     for step in steps:
         outcome, seconds = read(directory / f"{step}.outcome").strip() or "did not run", ""
         if outcome[-1].isdigit():
@@ -81,15 +81,16 @@ def main(directory, steps):
         tests = tests_of(directory, step)
         bad = sum(bool(cause) for _, cause in tests)
         log = lines_of(read(directory / f"{step}.log"))
+        left_out = [line for line in log if line.startswith("left out: ")] or left_out
         print_failures(step, tests)
         if outcome != "ok" and not bad and log:
             print(f"The output of {step} ends:")
             print_indented(log[-LOG_LINES:])
         counts = f"{len(tests) - bad} passed, {bad} failed" if tests else ""
-        rows.append(f"{step:<12} {outcome:<14} {seconds:>6}  {counts}".rstrip())
+        rows.append(f"{step:<16} {outcome:<14} {seconds:>6}  {counts}".rstrip())
         passed, failed = passed + len(tests) - bad, failed + bad
         all_ok = all_ok and outcome == "ok" and not bad
-    print("", *rows, f"{passed} passed, {failed} failed", sep="\n")
+    print("", *rows, *left_out, f"{passed} passed, {failed} failed", sep="\n")
     if not all_ok:
         print("test/run: FAILED")
     return 0 if all_ok else 1

@@ -1,10 +1,13 @@
 """Fixtures for every end-to-end test. CONTRIBUTING.md describes them."""
 
 import os
+import re
 import shutil
 import socket
 import tempfile
+from collections import Counter
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -37,6 +40,9 @@ ONE_DOCKER = {
     "scratch",
     "workloads",
 }
+# These modules of the lab, and these entries of its cache, have programs from conda-forge.
+USES_CONDA = re.compile(r'from lab\.(chart|mcp|python|server) import |CACHE / "(e2b|helm|python)/')
+LEFT_OUT = pytest.StashKey[Counter]()
 IN_GUEST = os.environ.get("RUNMOAT_LAB") == "guest"
 collect_ignore = [] if IN_GUEST else ["in_guest"]
 
@@ -77,8 +83,35 @@ def lane_of(item):
     return "new" if version_of(item) in ("28", "2.1") else "old"
 
 
+@cache
+def file_needs_conda(path):
+    """All its tests do, unless it marks those that do."""
+    source = path.read_text()
+    return bool(USES_CONDA.search(source)) and "mark.conda" not in source
+
+
+def needs_conda(item):
+    return (
+        "kube" in item.fixturenames
+        or item.get_closest_marker("conda")
+        or file_needs_conda(item.path)
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """The same in every lane. The summary of test/run repeats these lines."""
+    if files := config.stash.get(LEFT_OUT, None):
+        for line in (
+            *(f"{count:3} of the tests in {name}" for name, count in sorted(files.items())),
+            f"{files.total()} in all, since they need Kubernetes, Helm or the servers' libraries.",
+            "Those come from conda-forge. To run them, put micromamba on root's PATH:",
+            "https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
+        ):
+            terminalreporter.write_line(f"left out: {line}")
+
+
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Groups the tests by engine, so that each engine starts once."""
 
     def order(item):
@@ -89,6 +122,9 @@ def pytest_collection_modifyitems(items):
             item.location[1],
         )
 
+    if "RUNMOAT_NO_CONDA" in os.environ:
+        config.stash[LEFT_OUT] = Counter(item.path.name for item in items if needs_conda(item))
+        items[:] = [item for item in items if not needs_conda(item)]
     if lane := os.environ.get("RUNMOAT_LANE"):
         items[:] = [item for item in items if lane_of(item) == lane]
     items.sort(key=order)

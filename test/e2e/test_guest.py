@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from lab import BUILD, BUSYBOX_ROOT, REPO, output, wait_for
 from lab.guest_kube import ControlPlane
 
@@ -57,6 +59,7 @@ if "RUNMOAT_SOAK" in os.environ:
         wait_for(lambda: guest("test", "-e", "/opt/runmoat").returncode == 1, timeout=300)
         assert guest.output("cat", "/etc/containerd/config.toml") == config
 
+    @pytest.mark.conda
     def test_pods_under_kubelet_on_systemd_and_cgroup_v2(guest):
         """A long test. RUNMOAT_PODS picks among them, as pytest's -k does."""
         files = ["e2e/in_guest/test_kubelet.py", "e2e/test_pods.py", "e2e/test_pod_policy.py"]

@@ -1,12 +1,22 @@
 """The lab itself: other tests' controls rest on these facts."""
 
+import re
+
 import pytest
 
-from lab import wait_for
+from lab import containerd, wait_for
+from lab.docker import VERSIONS
+
+
+def assert_is_release(found, named, versions):
+    """The newest comes from Debian's rolling suite, and so may be a later one."""
+    found, least = ([int(part) for part in text.split(".")] for text in (found, named))
+    assert found >= least if named == versions[-1] else found == least
 
 
 def test_docker_is_the_version_named(docker):
-    assert docker.output("version", "-f", "{{.Server.Version}}").startswith(docker.version)
+    found = re.match(r"\d+\.\d+", docker.output("version", "-f", "{{.Server.Version}}"))
+    assert_is_release(found[0], docker.version, VERSIONS)
 
 
 @pytest.mark.parametrize(("runtime", "gvisor"), [("runc", False), ("runsc", True)])
@@ -29,9 +39,10 @@ def test_bundles_run_under_runc(bundle):
 
 
 def test_the_node_runs_the_containerd_named(kube):
-    wait_for(
-        lambda: f"containerd://{kube.version}" in kube.output("get", "node", "-o", "wide"),
+    found = wait_for(
+        lambda: re.search(r"containerd://(\d+\.\d+)", kube.output("get", "node", "-o", "wide")),
         "kubelet to report it",
     )
+    assert_is_release(found[1], kube.version, containerd.VERSIONS)
     pod = kube.pod("exit 3", runtime="runc")
     assert pod.wait()["exitCode"] == 3

@@ -248,6 +248,7 @@ def test_the_examples_in_the_docs(session, tmp_path, monkeypatch):
     assert reply["untrusted"] is True
 
 
+@pytest.mark.conda
 def test_pip_installs_it_from_a_git_url_and_it_needs_no_other_package(pool, tmp_path):
     clone = tmp_path / "clone"
     shutil.copytree(REPO / "python", clone / "python", ignore=shutil.ignore_patterns(".*"))
