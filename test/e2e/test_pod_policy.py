@@ -114,7 +114,9 @@ def test_privileged_and_the_hosts_namespaces_give_nothing(kube):
 
 def test_the_sandbox_gets_the_smaller_of_the_profiles_limits_and_the_pods(kube):
     def limits(cpu, memory):
-        resources = {"limits": {"cpu": cpu, "memory": memory}, "requests": {"cpu": "1m"}}
+        # With no request of its own, the limit would have to fit the node.
+        requests = {"cpu": "1m", "memory": "16Mi"}
+        resources = {"limits": {"cpu": cpu, "memory": memory}, "requests": requests}
         kube.pod(container("exec sleep 1000", resources=resources)).wait_until_ready()
         (pid,) = kernel_pids()
         found = cpu_limit(pid), memory_limit(pid)
