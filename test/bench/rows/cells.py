@@ -4,8 +4,8 @@ import subprocess
 import tempfile
 
 from bench import row, timed
-from bench.rows.jobs import bare_bundle, call
-from lab import BUSYBOX_ROOT, RUNMOAT
+from bench.rows.jobs import bare_exec
+from lab import RUNMOAT
 from lab.cells import Notebook
 from lab.jobs import Caller
 
@@ -14,7 +14,7 @@ from lab.jobs import Caller
 def further_cell(_):
     with (
         Notebook(Caller(profile="interpreter")) as session,
-        bare_bundle(BUSYBOX_ROOT, "sleep", "1000") as (runsc, bundle),
+        bare_exec() as execute,
         tempfile.TemporaryFile(buffering=0) as code,
     ):
         session.value("x = 41")
@@ -25,9 +25,4 @@ def further_cell(_):
             argv = [RUNMOAT, "session", "run", session.id]
             assert subprocess.check_output(argv, stdin=code) == b"42\n"
 
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        subprocess.run([*runsc, "run", "--detach", bundle, "box"], check=True, **quiet)
-        try:
-            yield {"runmoat": timed(cell), "runsc": timed(call, *runsc, "exec", "box", "true")}
-        finally:
-            call(*runsc, "delete", "--force", "box")
+        yield {"runmoat": timed(cell), "runsc": timed(execute, "true")}

@@ -89,20 +89,39 @@ def pooled(_):
         }
 
 
-@row("session call of true, against runsc exec", rounds=101, at_most=0.4)
-def session_call(_):
-    session = output(RUNMOAT, "session", "start", f"--rootfs={BUSYBOX_ROOT}")
+@contextmanager
+def bare_exec():
+    """Gives a function that runs a command in a running sandbox of bare runsc."""
     with bare_bundle(BUSYBOX_ROOT, "sleep", "1000") as (runsc, bundle):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run([*runsc, "run", "--detach", bundle, "box"], check=True, **quiet)
         try:
-            yield {
-                "runmoat": timed(call, RUNMOAT, "session", "exec", session, "true"),
-                "runsc": timed(call, *runsc, "exec", "box", "true"),
-            }
+            yield lambda *command: call(*runsc, "exec", "box", *command)
         finally:
             call(*runsc, "delete", "--force", "box")
-            call(RUNMOAT, "session", "stop", session)
+
+
+@row("session call of true, against runsc exec", rounds=101, at_most=0.4)
+def session_call(_):
+    session = output(RUNMOAT, "session", "start", f"--rootfs={BUSYBOX_ROOT}")
+    try:
+        with bare_exec() as execute:
+            ours = timed(call, RUNMOAT, "session", "exec", session, "true")
+            yield {"runmoat": ours, "runsc": timed(execute, "true")}
+    finally:
+        call(RUNMOAT, "session", "stop", session)
+
+
+@row("a process made inside bare gVisor, over runsc exec", unit="times", judge="alone", rounds=21)
+def least_call(_):
+    """No session's call can cost less. xargs uses vfork, as the agent does."""
+    count = 20
+    with bare_exec() as execute:
+        none, many = (
+            timed(execute, "sh", "-c", f"seq {n} | xargs -rn 1 /bin/true") for n in (0, count)
+        )
+        whole = timed(execute, "true")
+        yield {"runmoat": lambda: (many() - none()) / count / whole()}
 
 
 @row("job unpacking and compiling small files", rounds=15, at_most=1.1)
