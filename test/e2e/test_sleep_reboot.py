@@ -12,8 +12,9 @@ if FULL:
     def test_a_session_outlasts_a_reboot(guest):
         def cell(session, code):
             words = [*RUNMOAT, "session", "run", session, "--json"]
-            result = json.loads(guest(*words, input=code, timeout=900).stdout)
-            assert result["exit_code"] == 0, result
+            printed = guest(*words, input=code, timeout=900).stdout
+            result = json.loads(printed)
+            assert result["exit_code"] == 0, printed + guest(*RUNMOAT, "audit", "--json").stdout
             return result["stdout"], result["restarted"]
 
         def boot_id():
