@@ -175,3 +175,9 @@ int file_remove_tree(int directory, const char *path)
 {
     return remove_tree(directory, path, 0);
 }
+
+bool file_xattr_is_plain(const char *name)
+{
+    return text_after(name, "user.") && !text_after(name, "user.overlay.") &&
+           !text_after(name, "user.fuseoverlayfs.") && !text_after(name, "user.containers.");
+}

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -39,3 +40,5 @@ MUST_CHECK int file_for_each_entry(int directory,
                                    void *context);
 /* Removes a tree, without following a link or entering another mount. Absent is fine. */
 int file_remove_tree(int directory, const char *path);
+/* Whether an extended attribute is the user's, and not one that overlays or engines act on. */
+bool file_xattr_is_plain(const char *name);

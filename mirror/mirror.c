@@ -93,13 +93,6 @@ static int leave_out(struct walk *walk, enum omission why, struct directory *dir
     return remove_entry(directory, name);
 }
 
-/* Overlays and engines take orders from some of the user's names too. */
-static bool is_plain_attribute(const char *name)
-{
-    return text_after(name, "user.") && !text_after(name, "user.overlay.") &&
-           !text_after(name, "user.fuseoverlayfs.") && !text_after(name, "user.containers.");
-}
-
 static int copy_attributes(struct walk *walk, int from, int to)
 {
     static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
@@ -112,7 +105,7 @@ static int copy_attributes(struct walk *walk, int from, int to)
         if (text_after(name, "trusted.") || text_is(name, "security.selinux"))
             continue;
         ssize_t length =
-            is_plain_attribute(name) ? fgetxattr(from, name, value, sizeof(value)) : -1;
+            file_xattr_is_plain(name) ? fgetxattr(from, name, value, sizeof(value)) : -1;
         if (length < 0 || fsetxattr(to, name, value, (size_t)length, 0) < 0)
             walk->left_out[ATTRIBUTES]++;
     }

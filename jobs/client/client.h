@@ -15,6 +15,7 @@ struct client {
     const char *session; /* the one that the order is for, or NULL */
     const char *const *inputs;
     const char *stdin_name; /* of the input that stdin becomes, or NULL */
+    struct json *xattrs;    /* for that input, each as NAME=VALUE */
     const char *depth;
     const char *out_path, *workdir_path;
     bool json, events; /* the second implies the first */
@@ -51,7 +52,7 @@ enum {
     FLAGS_SECRET = 1 << 24, /* without the rest of FLAGS_SANDBOX */
     FLAGS_CONSOLE = 1 << 6, /* -t, --tty-size, --control, --cwd */
     FLAGS_CHANGED = 1 << 7,
-    FLAGS_TO = 1 << 8,
+    FLAGS_TO = 1 << 8, /* --to, --xattr */
     FLAGS_DEPTH = 1 << 9,
     FLAGS_STDOUT = 1 << 10, /* --out may be - */
     FLAGS_EVENTS = 1 << 12,

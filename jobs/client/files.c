@@ -1,12 +1,29 @@
 /* `session put`, `get` and `ls`. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/options.h"
 #include "jobs/client/client.h"
+
+static int check_xattrs(const struct json *xattrs, struct error *err)
+{
+    size_t size = 0;
+    JSON_FOREACH(item, xattrs) {
+        if (!strchr(item->text, '=') || !file_xattr_is_plain(item->text) ||
+            !utf8_is_valid(span_of_text(item->text)))
+            return fail(err, USAGE_ERROR,
+                        "--xattr takes user.NAME=VALUE in UTF-8, and no name that an overlay uses");
+        size += strlen(item->text) - 1;
+    }
+    return size > XATTRS_SIZE_MAX
+               ? fail(err, -E2BIG, "--xattr has more than %d bytes in all", XATTRS_SIZE_MAX)
+               : 0;
+}
 
 static int put_stdin(struct client *client, char **args, struct error *err)
 {
@@ -18,7 +35,7 @@ static int put_stdin(struct client *client, char **args, struct error *err)
         return fail_code(err, -EISDIR, "cannot write stdin to %s", to);
     client->order.to = path_parent(client->arena, path);
     client->stdin_name = path_name(path);
-    return 0;
+    return check_xattrs(client->xattrs, err);
 }
 
 int session_put(struct client *client, char **args, struct error *err)
@@ -28,6 +45,8 @@ int session_put(struct client *client, char **args, struct error *err)
         r = fail(err, USAGE_ERROR, "name a file or a directory to put");
     if (r >= 0 && text_in("-", (const char *const *)args))
         r = put_stdin(client, args, err);
+    else if (r >= 0 && client->xattrs->count > 0)
+        r = fail(err, USAGE_ERROR, "--xattr is only for the file that stdin becomes");
     else
         client->inputs = (const char *const *)args;
     return client_run(client, r, err);

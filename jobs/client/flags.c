@@ -47,6 +47,7 @@ static int read_words(struct client *client, unsigned flags, bool in_session, ch
         { FLAGS_CONSOLE, { "cwd", .value = &client->order.cwd } },
         { FLAGS_CHANGED, { "changed", .flag = &client->order.changed } },
         { FLAGS_TO, { "to", .value = &client->order.to } },
+        { FLAGS_TO, { "xattr", .list = client->xattrs } },
         { FLAGS_DEPTH, { "depth", .value = &client->depth } },
         { FLAGS_EVENTS, { "events", .flag = &client->events } },
         { FLAGS_PYTHON, { "python", .flag = &client->python } },
@@ -154,6 +155,7 @@ int client_parse(struct client *client, unsigned flags, bool in_session, char **
                            .env = json_new(arena, JSON_ARRAY),
                            .secrets = json_new(arena, JSON_ARRAY),
                            .allow = json_new(arena, JSON_ARRAY) };
+    client->xattrs = json_new(arena, JSON_ARRAY);
     int r = read_words(client, flags, in_session, args, &words, err);
     client->json |= client->events;
     if (r < 0)

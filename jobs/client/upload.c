@@ -138,8 +138,10 @@ static int send_entry(const struct tree *tree, int located, const char *path, st
 }
 
 /* Its size is not known, so it goes in pieces, and an empty one ends it. */
-static int send_stdin(int socket, const char *name, struct error *err)
+static int send_stdin(const struct client *client, struct error *err)
 {
+    const char *name = client->stdin_name;
+    int socket = client->socket;
     FREED char *piece = must_realloc(NULL, MESSAGE_SIZE_MAX);
     int r = 0;
     for (ssize_t n = 1; r >= 0 && n != 0;) {
@@ -151,6 +153,7 @@ static int send_stdin(int socket, const char *name, struct error *err)
             return fail_errno(err, "cannot read stdin");
         struct json *message = json_new(&arena, JSON_OBJECT);
         wire_add_name(message, "path", name);
+        json_add_copy(message, "xattrs", name ? client->xattrs : NULL);
         json_add_uint(message, "size", (uint64_t)n);
         json_add_bool(message, "more", n > 0);
         name = NULL;
@@ -170,7 +173,7 @@ static const char *input_name(struct arena *arena, const char *path)
 int client_upload(struct client *client, struct error *err)
 {
     struct json *names = json_new(client->arena, JSON_OBJECT);
-    int r = client->stdin_name ? send_stdin(client->socket, client->stdin_name, err) : 0;
+    int r = client->stdin_name ? send_stdin(client, err) : 0;
     for (const char *const *path = client->inputs; r >= 0 && *path; path++) {
         const char *name = input_name(client->arena, *path);
         if (json_get(names, name))

@@ -21,7 +21,8 @@
 
 #define READ_FACTOR 4
 
-const char *const collect_syscalls[] = { "clock_gettime", "flock",   "pread64", "pwrite64",
+const char *const collect_syscalls[] = { "clock_gettime", "flock",   "lgetxattr",
+                                         "llistxattr",    "pread64", "pwrite64",
                                          "readlinkat",    "sendmsg", NULL };
 
 /* A file, or a directory on the way to one. One that the caller named has no parent. */

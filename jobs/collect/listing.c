@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -15,6 +16,7 @@
 #include "jobs/protocol/wire.h"
 
 #define NAMES_SIZE_MAX (4 * MIB)
+#define XATTR_OVERHEAD 64        /* so that many tiny ones count too */
 #define LAST_SECOND 253402300799 /* of the year 9999 */
 
 struct listing {
@@ -44,6 +46,39 @@ static void describe_link(struct listing *listing, struct json *entry, int locat
         json_add_string(entry, "target_type", type_name(status.st_mode));
 }
 
+static bool is_text(const char *bytes, size_t size)
+{
+    return !memchr(bytes, '\0', size) && utf8_is_valid(span_of(bytes, size));
+}
+
+/* By path, since an O_PATH descriptor gives none. It stays within our root, the sandbox's. */
+static void describe_xattrs(struct listing *listing, struct json *entry, const char *path)
+{
+    static char names[XATTR_LIST_MAX], value[XATTRS_SIZE_MAX + 1];
+    struct json *xattrs = NULL;
+    ssize_t size = llistxattr(path, names, sizeof(names));
+    bool cut = size < 0 && errno == E2BIG;
+    size_t used = 0;
+    for (const char *name = names; size > 0 && name < names + size; name += strlen(name) + 1) {
+        if (!file_xattr_is_plain(name) || json_get(xattrs, name))
+            continue;
+        ssize_t length = lgetxattr(path, name, value, XATTRS_SIZE_MAX);
+        if (length < 0 || used + strlen(name) + (size_t)length > XATTRS_SIZE_MAX ||
+            !is_text(name, strlen(name)) || !is_text(value, (size_t)length)) {
+            cut = true;
+            continue;
+        }
+        value[length] = '\0';
+        xattrs = xattrs ?: json_add_object(entry, "xattrs");
+        json_add_string(xattrs, name, value);
+        used += strlen(name) + (size_t)length;
+        listing->names_size += XATTR_OVERHEAD;
+    }
+    listing->names_size += used;
+    if (cut)
+        json_add_bool(entry, "xattrs_cut", true);
+}
+
 /* `located` is an O_PATH descriptor, of the link itself if it is one. */
 static int send_entry(struct listing *listing, int located, const char *path)
 {
@@ -66,6 +101,8 @@ static int send_entry(struct listing *listing, int located, const char *path)
         format_timestamp(seconds * USEC_PER_SEC + (uint64_t)status.st_mtim.tv_nsec / 1000).text);
     if (S_ISLNK(status.st_mode))
         describe_link(listing, entry, located, path);
+    else
+        describe_xattrs(listing, entry, path);
     listing->names_size += strlen(path);
     return wire_send(listing->socket, message, NULL, listing->err);
 }

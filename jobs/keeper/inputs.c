@@ -177,6 +177,7 @@ static int store_elsewhere(struct upload *upload, const char *path, const struct
     wire_add_name(entry, "link", target);
     json_add_bool(entry, "directory", directory);
     json_add_bool(entry, "executable", json_get_bool(message, "executable"));
+    json_add_copy(entry, "xattrs", json_get(message, "xattrs"));
     int r = wire_send(upload->placer, entry, NULL, err);
     if (r >= 0 && !directory && !target)
         r = move_content(upload, message, -1, record, err);

@@ -6,8 +6,10 @@
  * jobs/protocol/wire.h) once it has checked them. It answers each, and ends at the first failure.
  */
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/confine.h"
@@ -45,6 +47,20 @@ static int open_directory(const struct tree *tree, const char *path)
     return r < 0 ? r : file_open_in_root(tree->root, path, O_PATH | O_DIRECTORY);
 }
 
+static int set_xattrs(int file, const struct json *xattrs, struct error *err)
+{
+    JSON_FOREACH(item, xattrs) {
+        const char *equals = item->type == JSON_STRING ? strchr(item->text, '=') : NULL;
+        if (!equals || !file_xattr_is_plain(item->text))
+            return fail(err, -EINVAL, "an extended attribute is not user.NAME=VALUE");
+        const char *name =
+            arena_printf(item->arena, "%.*s", (int)(equals - item->text), item->text);
+        if (fsetxattr(file, name, equals + 1, strlen(equals + 1), 0) < 0)
+            return fail_errno(err, "cannot give it the attribute %.80s", name);
+    }
+    return 0;
+}
+
 static int write_draft(int parent, const char *draft, const char *name, const struct json *entry,
                        struct error *err)
 {
@@ -62,7 +78,9 @@ static int write_draft(int parent, const char *draft, const char *name, const st
     ARENA(arena);
     struct digest unused;
     struct json *next;
-    int r = wire_receive_bytes(STDIN_FILENO, json_get_uint(entry, "size", 0), file, &unused, err);
+    int r = set_xattrs(file, json_get(entry, "xattrs"), err);
+    if (r >= 0)
+        r = wire_receive_bytes(STDIN_FILENO, json_get_uint(entry, "size", 0), file, &unused, err);
     for (; r >= 0 && json_get_bool(entry, "more"); entry = next) {
         arena_free(&arena);
         r = wire_receive(&arena, STDIN_FILENO, &next, NULL, err);
@@ -115,8 +133,8 @@ static int work(const struct json *arguments, UNUSED struct json *answer, struct
 
 int main(int argc, char **argv)
 {
-    static const char *const syscalls[] = { "mkdirat",  "recvmsg",  "renameat",  "renameat2",
-                                            "sendmsg",  "shutdown", "symlinkat", "umask",
-                                            "unlinkat", NULL };
+    static const char *const syscalls[] = { "fsetxattr", "mkdirat",  "recvmsg",  "renameat",
+                                            "renameat2", "sendmsg",  "shutdown", "symlinkat",
+                                            "umask",     "unlinkat", NULL };
     return helper_main(&(struct helper){ NULL, 0, syscalls, work }, argc, argv);
 }

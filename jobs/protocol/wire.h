@@ -38,6 +38,8 @@
 #define NOT_OFFERED (-ENOMEDIUM)
 /* A keeper's, to an order for a session that is not on disk. */
 #define NO_SESSION (-EIDRM)
+/* Of the names and values of one file's extended attributes, as they are put or listed. */
+#define XATTRS_SIZE_MAX 4096
 
 MUST_CHECK int wire_send(int socket, const struct json *message, const struct fd_list *fds,
                          struct error *err);

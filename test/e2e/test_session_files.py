@@ -255,3 +255,29 @@ def test_a_brokers_refusal_is_among_the_denied(profile, internet):
     with Session(Caller(profile=profile(brokers=[broker]))) as session:
         for path, denied in ("a", []), ("b", ["api.broker:80"]), ("b", ["api.broker:80"]):
             assert session.sh(f"wget -qO- http://api.broker/{path}")["denied"] == denied
+
+
+def test_a_file_is_put_and_listed_with_its_extended_attributes():
+    # Before Linux 6.6, a tmpfs has none of the user's.
+    with Session(Caller(profile="interpreter")) as session:
+
+        def put(*flags, source="-"):
+            return session("put", "--to=marked", *flags, source, input="x")
+
+        def entry():
+            return session("ls", "marked")["entry"]
+
+        put("--xattr=user.a=b=é", "--xattr=user.empty=")
+        expected = {"user.a": "b=é", "user.empty": ""}
+        assert entry()["xattrs"] == expected and "xattrs_cut" not in entry()
+        for bad in ("user.a", "trusted.a=b", "user.overlay.opaque=y", "user.a=" + "a" * 4091):
+            assert "--xattr" in put(f"--xattr={bad}")["error"]
+        assert "user.nnn" in put(f"--xattr=user.{'n' * 300}=b")["error"]
+        assert "only for" in put("--xattr=user.a=b", source="/etc/hostname")["error"]
+
+        path = f"/proc/{Caller().json('state', session.id)['pid']}/root/workspace/marked"
+        for name, value in ((b"user.nul", b"a\0"), (b"user.bytes", b"\xff"), (b"user.\xff", b"")):
+            os.setxattr(path, name, value)
+        assert entry()["xattrs"] == expected and entry()["xattrs_cut"]
+        put()
+        assert "xattrs" not in entry()
