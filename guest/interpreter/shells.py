@@ -17,6 +17,13 @@ from . import displays, records
 COROUTINE = 0x80  # inspect.CO_COROUTINE, without importing all of that
 
 
+def unindent(lines: list[str]) -> list[str]:
+    """A cell is often a string within its caller's code, and so indented from its first line."""
+    first = next((line for line in lines if line.strip()[:1] not in ("", "#")), "")
+    margin = first[: len(first) - len(first.lstrip(" \t"))]
+    return [line[len(margin) :] if line.startswith(margin) else line for line in lines]
+
+
 class Plain:
     def __init__(self, main: ModuleType) -> None:
         self.variables = vars(main)
@@ -40,7 +47,9 @@ class Plain:
     def run(self, source: str) -> None:
         self.count += 1
         name = f"<cell {self.count}>"
-        lines = [line + "\n" for line in source.split("\n")]
+        lines = unindent(source.split("\n"))
+        source = "\n".join(lines)
+        lines = [line + "\n" for line in lines]
         linecache.cache[name] = (len(source), None, lines, name)
 
         def build(tree: Any, mode: str, flags: int = 0) -> Any:

@@ -55,6 +55,16 @@ def test_variables_last_and_the_last_expression_comes_back(notebook):
     assert notebook.value(pickled) == "True"
 
 
+def test_a_cell_may_be_indented_as_a_whole(notebook):
+    assert notebook.value("\n    if True:\n        a = 1\n    a + 1\n    ") == "2"
+    assert notebook.value("\ta = '''b\\nc'''\n\ta") == "'b\\nc'"
+    assert notebook.run("a = 1\n  a")["exception"]["name"] == "IndentationError"
+
+
+def test_an_indented_comment_does_not_set_a_cells_margin(plain):
+    assert plain.value("    # A comment.\nif True:\n    a = 3\na") == "3"
+
+
 def test_an_exception_has_the_cells_own_traceback(notebook):
     notebook.value("def divide(a):\n    return a / 0")
     result = notebook.run("kept = 1\nprint('before')\ndivide(1)")
