@@ -80,10 +80,23 @@ async function files(sandbox) {
   assert.deepEqual(listed, ["dir e", "file -page.html", "file empty"]);
   const info = await files.getInfo("d/e/-page.html");
   assert.deepEqual([info.size, info.permissions, info.owner], [8, "-rw-r--r--", "user"]);
+  await sh(sandbox, "mkdir links; cd links; ln -s ../d a; ln -s ../d/empty b; ln -s missing c");
+  assert.deepEqual(
+    (await files.list("links")).map((e) => `${e.type} ${e.permissions[0]} ${e.symlinkTarget}`),
+    ["dir l /home/user/d", "file l /home/user/d/empty", "symlink l /home/user/links/missing"],
+  );
   assert.deepEqual([await files.makeDir("d/x/y"), await files.makeDir("d/x/y")], [true, false]);
   await assert.rejects(files.read("missing"), e2b.FileNotFoundError);
   await assert.rejects(files.rename("missing", "other"), e2b.FileNotFoundError);
   await assert.rejects(files.read("d"), /is a directory/);
+  const metadata = { by: "a = b", empty: "" };
+  assert.deepEqual((await files.write("marked", "x", { metadata })).metadata, metadata);
+  assert.deepEqual((await files.getInfo("marked")).metadata, metadata);
+  await assert.rejects(files.write("marked", "", { metadata: { a: "a".repeat(4090) } }), /4096/);
+  await files.write("marked", "y");
+  assert.equal((await files.getInfo("marked")).metadata, undefined);
+  assert.match(await files.read("/proc/meminfo"), /^MemTotal:/);
+  await assert.rejects(files.read("/proc/missing"), e2b.FileNotFoundError);
   await assert.rejects(files.write("/usr/x", "x"), /403/);
 
   const page = await fetch(await sandbox.downloadUrl("d/e/-page.html"));
@@ -141,6 +154,18 @@ async function code(sandbox) {
   assert.deepEqual((await js("let x = await 41; console.log('set')")).logs.stdout, ["set\n"]);
   assert.equal((await js("[x + 1]")).text, "[ 42 ]");
   assert.equal((await js("y")).error.name, "ReferenceError");
+  assert.equal((await js("const fs = 1, value = 2; function run() {}; fs + value")).text, "3");
+  await sandbox.files.write("own.mjs", "export default 1; export const two = 2, three = 3;");
+  const imports = `// A comment.
+    import one, {
+      two as second, three,
+    } from "./own.mjs"; import * as path from 'node:path'
+    import "os";`;
+  assert.equal((await js(imports)).text, undefined);
+  assert.equal((await js("[one, second, three].join(path.sep)")).text, "1/2/3");
+  assert.equal((await js("`\nimport a from 'b'`")).text, "\nimport a from 'b'");
+  assert.match((await js("import a from 'missing'")).error.value, /Cannot find package 'missing'/);
+  assert.match((await js("import { no } from 'os'")).error.value, /os has no export named no/);
 }
 
 async function life(sandbox) {
@@ -155,7 +180,9 @@ async function life(sandbox) {
     await handle.disconnect();
   }
 
+  await sandbox.files.write("marked", "", { metadata: { a: "b" } });
   const [copy] = await sandbox.fork();
+  assert.deepEqual((await copy.files.getInfo("marked")).metadata, { a: "b" });
   assert.equal((await copy.runCode("x += 1; x", PATIENT)).text, "42");
   await echoes(copy, "copy");
   await echoes(sandbox, "original");
@@ -229,7 +256,6 @@ async function refusals(sandbox) {
   await assert.rejects(e2b.Template.build(e2b.Template().fromBaseImage(), "t"), /501: .*templates/);
   await assert.rejects(sandbox.pause({ mode: "filesystem" }), /501: .*only the files/);
   await assert.rejects(sandbox.runCode("1", { language: "r" }), /501.*language/);
-  await assert.rejects(sandbox.files.write("x", "", { metadata: { a: "b" } }), /501: .*metadata/);
   assert.deepEqual(await ids(), [sandbox.sandboxId]);
 }
 

@@ -24,6 +24,8 @@ DEPTH = 32
 WATCHERS = 32
 """For each key. One holds a listing of up to 10,000 entries."""
 POLL_SECONDS = 0.25
+METADATA = "user.e2b."
+"""A file's metadata is those of its extended attributes whose names start so."""
 
 _TYPES = {
     "file": ("FILE_TYPE_FILE", stat.S_IFREG),
@@ -60,7 +62,9 @@ class WatcherId(Body):
 
 
 def _describe(entry: Json) -> Json:
-    name, kind = _TYPES[entry["type"]]
+    """As E2B has it, a link has the type of what it leads to, if that exists."""
+    name, _ = _TYPES[entry.get("target_type") or entry["type"]]
+    _, kind = _TYPES[entry["type"]]
     described = {
         "name": entry["name"],
         "type": name,
@@ -72,6 +76,9 @@ def _describe(entry: Json) -> Json:
         "group": _ACCOUNTS.get(entry["gid"], str(entry["gid"])),
         "modifiedTime": entry.get("modified"),
     }
+    xattrs = entry.get("xattrs", {}).items()
+    if metadata := {n.removeprefix(METADATA): v for n, v in xattrs if n.startswith(METADATA)}:
+        described["metadata"] = metadata
     if "target" in entry:
         target = posixpath.join(posixpath.dirname(entry["path"]), entry["target"])
         described["symlinkTarget"] = posixpath.normpath(target)

@@ -5,6 +5,7 @@ import json
 import posixpath
 import socket
 import zlib
+from asyncio.subprocess import DEVNULL
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -17,13 +18,15 @@ from starlette.responses import Response
 from runmoat.aio import path_errors
 from runmoat.cli import checked, complaint
 from runmoat.serve.access import sandbox_route
-from runmoat.serve.filesystem import is_directory, ls
+from runmoat.serve.filesystem import METADATA, is_directory, ls
 from runmoat.serve.sandbox import Sandbox
-from runmoat.serve.wire import Answer, Stream, Write, unsupported
+from runmoat.serve.wire import Answer, Stream, Write
 
 UPLOAD_BYTES = 4 << 30
 UPLOAD_FILES = 1000
 PART_HEAD_BYTES = 16 * 1024
+METADATA_BYTES = 4096
+XATTR_NAME_BYTES = 255
 CHUNK = 256 * 1024
 INFLATE_BYTES = 32 * 1024
 """At a time. The form's parser may take each byte in turn."""
@@ -37,16 +40,22 @@ def _path(sandbox: Sandbox, path: str | None) -> str:
 
 async def download(request: Request, sandbox: Sandbox) -> Response:
     path = _path(sandbox, request.query_params.get("path"))
+    verb = ["session", "get", sandbox.record.id, "--out=-", path]
+    # gVisor makes these up, so only a process inside can read them.
+    if is_virtual := path.startswith(("/proc/", "/sys/")):
+        verb = ["session", "exec", sandbox.record.id, "--", "cat", path]
 
     async def produce(write: Write) -> None:
-        verb = ["session", "get", sandbox.record.id, "--out=-", path]
-        async with sandbox.file_call(), sandbox.session.cli.spawn(*verb) as process:
+        async with sandbox.file_call(), sandbox.session.cli.spawn(*verb, stdin=DEVNULL) as process:
             assert process.stdout and process.stderr
             while data := await process.stdout.read(CHUNK):
                 await write(data)
             stderr = await process.stderr.read()
             if not await process.wait():
                 return
+        if is_virtual:
+            status = 404 if b"No such file" in stderr else 400
+            raise HTTPException(status, str(complaint(process.returncode, stderr)))
         # With the file on stdout, the failure has no errno. A listing has.
         if is_directory((await ls(sandbox, path))["entry"]):
             raise HTTPException(400, f"{path} is a directory")
@@ -56,10 +65,27 @@ async def download(request: Request, sandbox: Sandbox) -> Response:
     return Stream(produce, "application/octet-stream", {"content-disposition": "attachment"})
 
 
+def _metadata(request: Request) -> dict[str, str]:
+    """Of a header that is repeated, the first counts."""
+    metadata: dict[str, str] = {}
+    for header, value in request.headers.items():
+        if (name := header.removeprefix("x-metadata-")) == header:
+            continue
+        if not (name and len(METADATA + name) <= XATTR_NAME_BYTES):
+            raise HTTPException(400, "a key of the metadata is empty or too long")
+        if not (value.isascii() and value.isprintable()):
+            raise HTTPException(400, f"the metadata's {name} is not printable ASCII")
+        metadata.setdefault(name, value)
+    if sum(len(METADATA + name + value) for name, value in metadata.items()) > METADATA_BYTES:
+        raise HTTPException(400, f"the metadata is larger than {METADATA_BYTES} bytes")
+    return metadata
+
+
 @asynccontextmanager
-async def _writing(sandbox: Sandbox, path: str) -> AsyncIterator[Write]:
+async def _writing(sandbox: Sandbox, path: str, metadata: dict[str, str]) -> AsyncIterator[Write]:
     """The file is replaced only if the block ends well."""
-    verb = ["session", "put", sandbox.record.id, "--json", f"--to={path}", "-"]
+    xattrs = (f"--xattr={METADATA}{name}={value}" for name, value in metadata.items())
+    verb = ["session", "put", sandbox.record.id, "--json", f"--to={path}", *xattrs, "-"]
     ours, theirs = socket.socketpair()
     with ours, theirs:
         # A pipe that closes looks like the file's end, even if the server was killed. A socket that
@@ -142,7 +168,10 @@ async def _form_events(
 
 
 async def _store_form(
-    events: AsyncIterator[tuple[str, bytes]], sandbox: Sandbox, named: str | None
+    events: AsyncIterator[tuple[str, bytes]],
+    sandbox: Sandbox,
+    named: str | None,
+    metadata: dict[str, str],
 ) -> list[str]:
     paths: list[str] = []
     line, disposition = {"head": b"", "value": b""}, b""
@@ -165,7 +194,7 @@ async def _store_form(
                     raise HTTPException(413, f"the form has more than {UPLOAD_FILES} files")
                 name = options.get(b"filename", b"").decode(errors="replace")
                 paths.append(_path(sandbox, named or name))
-                write = await file.enter_async_context(_writing(sandbox, paths[-1]))
+                write = await file.enter_async_context(_writing(sandbox, paths[-1], metadata))
             elif event == "data":
                 await write(data)
             else:
@@ -174,8 +203,7 @@ async def _store_form(
 
 
 async def upload(request: Request, sandbox: Sandbox) -> Response:
-    if any(name.startswith("x-metadata-") for name in request.headers):
-        raise unsupported("metadata on files", "a sandbox's files have no extended attributes")
+    metadata = _metadata(request)
     encoding = request.headers.get("content-encoding", "identity")
     if encoding not in ("identity", "gzip"):
         raise HTTPException(415, "Content-Encoding can only be gzip")
@@ -185,15 +213,17 @@ async def upload(request: Request, sandbox: Sandbox) -> Response:
 
     async with sandbox.file_call():
         if kind == b"multipart/form-data" and options.get(b"boundary"):
-            paths = await _store_form(_form_events(chunks, options[b"boundary"]), sandbox, named)
+            events = _form_events(chunks, options[b"boundary"])
+            paths = await _store_form(events, sandbox, named, metadata)
         elif kind == b"application/octet-stream":
             paths = [_path(sandbox, named)]
-            async with _writing(sandbox, paths[0]) as write:
+            async with _writing(sandbox, paths[0], metadata) as write:
                 async for chunk in chunks:
                     await write(chunk)
         else:
             raise HTTPException(415, "send multipart/form-data or application/octet-stream")
-    return Answer([{"name": posixpath.basename(p), "type": "file", "path": p} for p in paths])
+    common = {"type": "file", "metadata": metadata} if metadata else {"type": "file"}
+    return Answer([{"name": posixpath.basename(p), "path": p, **common} for p in paths])
 
 
 ROUTES = [

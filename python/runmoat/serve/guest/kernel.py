@@ -28,7 +28,9 @@ done
 """
 
 # The inspector's REPL mode gives top-level await, and lets a later cell declare a name again.
-NODE = """
+# It takes no `import` statement, so those that open a cell are turned into calls. All of this is in
+# a function, so that its names do not clash with a cell's.
+NODE = r"""(() => {
 const fs = require("fs"), util = require("util");
 const [cells, answers] = process.argv.slice(1).map(Number);
 const session = new (require("inspector").Session)();
@@ -36,6 +38,30 @@ const post = util.promisify(session.post.bind(session));
 session.connect();
 globalThis.require = require("module").createRequire(process.cwd() + "/");
 process.on("uncaughtException", (error) => console.error(error));
+
+globalThis.__import = async (source, names) => {
+  const module = await import(source), missing = names.find((name) => !(name in module));
+  if (missing) throw new SyntaxError(`${source} has no export named ${missing}`);
+  return module;
+};
+const GAP = /^(?:\s|\/\/.*|\/\*[^]*?\*\/)*/;
+const IMPORT = /^import\b\s*(?:([\w$\s,*{}]+?)\s*\bfrom\s*)?('[^'\n]*'|"[^"\n]*");?/;
+const BINDING = /(\*|[\w$]+)(?:\s*\bas\s+([\w$]+))?/g;
+
+function withImports(code) {
+  const [gap] = GAP.exec(code), found = IMPORT.exec(code.slice(gap.length));
+  if (!found) return code;
+  const [statement, clause = "", source] = found, [outer, braced = ""] = clause.split("{");
+  const bind = (imported, local) => imported === "*"
+    ? `const ${local} = await __import(${source}, []);`
+    : `const { ${imported}: ${local} } = await __import(${source}, ["${imported}"]);`;
+  const calls = [
+    ...[...outer.matchAll(BINDING)].map(([, a, b]) => (b ? bind(a, b) : bind("default", a))),
+    ...[...braced.matchAll(BINDING)].map(([, a, b]) => bind(a, b ?? a)),
+  ];
+  const lines = statement.replace(/[^\n]/g, ""), rest = code.slice(gap.length + statement.length);
+  return `${gap}void await __import(${source}, []);${calls.join("")}${lines}${withImports(rest)}`;
+}
 
 async function value(remote) {
   if (!remote.objectId) return remote.description ?? remote.value;
@@ -45,8 +71,9 @@ async function value(remote) {
 }
 const show = (it) => (typeof it === "string" || it === undefined ? it : util.inspect(it));
 
-async function run(expression) {
+async function run([variables, code]) {
   try {
+    const expression = variables + withImports(code);
     const answer = await post("Runtime.evaluate", { expression, replMode: true });
     const result = await value(answer.result);
     if (answer.exceptionDetails) throw result;
@@ -59,10 +86,10 @@ async function run(expression) {
 require("readline")
   .createInterface({ input: new (require("net").Socket)({ fd: cells, writable: false }) })
   .on("line", async (line) => {
-    const answer = JSON.stringify(await run(JSON.parse(line))) + "\\n";
+    const answer = JSON.stringify(await run(JSON.parse(line))) + "\n";
     process.stdout.write("", () => process.stderr.write("", () => fs.writeSync(answers, answer)));
   });
-"""
+})()"""
 
 
 class Outcome:
@@ -139,8 +166,8 @@ class Kernel:
                     del outputs[source]
 
     def run(self, code: str) -> Outcome:
-        code = self.set_variables() + code
-        cell = code.replace("\0", "") + "\0" if self.is_bash else json.dumps(code) + "\n"
+        parts = [self.set_variables(), code]
+        cell = "".join(parts).replace("\0", "") + "\0" if self.is_bash else json.dumps(parts) + "\n"
         self.cells.write(cell.encode(errors="surrogateescape"))
         self.cells.flush()
         answer = self.relay_until_answer()
