@@ -9,7 +9,7 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
@@ -313,6 +313,24 @@ def test_a_session_ends_when_its_key_gets_another_profile(tmp_path):
         write_keys(keys, one={"profiles": ["strict"], "sandboxes": 1})
         assert request("one", CALL, Mcp_Session_Id=id)[0] == 404
         wait_for(lambda: request("one", HELLO)[0] == 200, "the session to give up its place")
+
+
+def test_a_key_has_room_for_only_so_many_bodies(tmp_path):
+    keys, large = home(tmp_path, ALICE) / "keys.json", json.dumps(HELLO).ljust(1 << 17)
+    write_keys(keys, one={}, two={})
+    os.chown(keys, ALICE, ALICE)
+    head = "POST /mcp HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer one\r\n"
+    head += f"Content-Length: {4 << 20}\r\nExpect: 100-continue\r\n\r\n"
+    with serving(keys):
+        with ExitStack() as stack:
+            for _ in range(16):
+                client = stack.enter_context(socket.create_connection(("127.0.0.1", PORT), 60))
+                client.sendall(head.encode())
+                assert client.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 100"
+            status, _, message = request("one", large)
+            assert status == 429 and "the key one has 64 MiB" in message
+            assert request("one", HELLO)[0] == request("two", large)[0] == 200
+        wait_for(lambda: request("one", large)[0] == 200)
 
 
 def test_it_does_not_start_as_root_or_open_to_the_network(tmp_path):

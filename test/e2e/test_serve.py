@@ -162,7 +162,8 @@ def test_a_rule_for_every_name_covers_a_name_and_no_address():
 def test_results_that_are_not_read_are_bounded_for_each_key_and_in_all():
     script = """
         from runmoat.results import Directory, Display
-        from runmoat.serve import backlog, cells
+        from runmoat.serve import cells
+        from runmoat.web import backlog
         backlog.KEY_BYTES, backlog.TOTAL_BYTES = 1 << 20, 2 << 20
         out = Directory.temporary()
         (out.path / "a").write_bytes(bytes(600_000))
@@ -187,29 +188,56 @@ def test_results_that_are_not_read_are_bounded_for_each_key_and_in_all():
     assert "withheld: the server has 2 MiB" in third["value"]
 
 
-def test_stdin_that_is_not_read_is_bounded():
+def test_bodies_are_bounded_for_each_key_and_in_all(server, sandbox):
+    """Sixteen bodies of 4 MiB fill a key's room, and four such keys fill the server's."""
+    others = [server.add_key(f"filler{n}") for n in range(3)]
+    large, stat = b"{}".ljust(1 << 17), "/filesystem.Filesystem/Stat"
+    own = sandbox.headers | {"Content-Type": "application/json"}
+
+    def fill(stack, key):
+        head = {"X-API-Key": key, "Content-Length": 4 << 20, "Expect": "100-continue"}
+        for _ in range(16):
+            assert status_of(send_head(stack, server, "POST /sandboxes", head)) == 100
+
+    def as_bob():
+        return api(server, server.bob, "POST", "/sandboxes/absent/pause", large)
+
+    with ExitStack() as stack:
+        fill(stack, server.ann)
+        for body in (large, iter([large])):  # The second has no stated length.
+            reply = server.request("POST", stat, body, own)
+            assert reply.status == 429 and "the key ann has 64 MiB" in reply.json["message"]
+        message = start_message(large.decode())
+        reply = server.request("POST", "/process.Process/Start", message, own | STREAM)
+        assert "the key ann has 64 MiB" in reply.messages[0]["error"]["message"]
+        assert as_bob().status == 404
+
+        for key in others:
+            fill(stack, key)
+        assert "the server has 256 MiB" in as_bob().json["message"]
+        assert server.request("POST", stat, {}, own).status == 200
+        assert server.request("POST", "/files?path=big", large, own | BYTES).status == 200
+    wait_for(lambda: server.request("POST", stat, large, own).status == 200)
+
+
+def test_stdin_that_is_not_read_keeps_its_request_open():
+    """So it goes on counting as that request's body."""
     script = """
         from types import SimpleNamespace as Stub
-        from contextlib import nullcontext
         from runmoat.cli import Cli
-        from runmoat.serve import backlog, commands, held
-        deaf = Stub(spawn=lambda *_: Cli("sh").spawn("-c", "echo 7; exec sleep 600"))
-        record = Stub(name="a", pid=7, tag=None, terminal=False, takes_input=True, deadline=None)
-        command = held.Command(Stub(id="s", cli=deaf), record, lambda _: None)
-        command.attach()
-        sandbox = Stub(call=nullcontext, commands={"a": command}, record=Stub(key="ann"))
-        backlog.KEY_BYTES, typed = 4 << 20, Stub(stdin=bytes(3 << 20))
-        first = asyncio.create_task(commands._type(sandbox, record, typed))
-        await command._settled.wait()
-        await asyncio.sleep(0.1)
-        try:
-            await asyncio.wait_for(commands._type(sandbox, record, typed), 30)
-        except backlog.Full as error:
-            print(error.status_code, error.detail)
-        await command.abandon()
-        await first
-        assert not backlog._held.total()"""
-    assert in_package(script).startswith("429 the key ann has 4 MiB")
+        from runmoat.serve import held
+        for reader in ("exec sleep 600", "exec cat >/dev/null"):
+            cli = Stub(spawn=lambda *_: Cli("sh").spawn("-c", f"echo 7; {reader}"))
+            record = Stub(name="a", pid=7, terminal=False, takes_input=True, deadline=None)
+            command = held.Command(Stub(id="s", cli=cli), record, lambda _: None)
+            command.attach()
+            writing = asyncio.create_task(command.write(bytes(3 << 20)))
+            await command._settled.wait()
+            await asyncio.wait([writing], timeout=0.2 if "sleep" in reader else 60)
+            print(writing.done())
+            await command.abandon()
+            await writing"""
+    assert in_package(script).split() == ["False", "True"]
 
 
 def test_an_upload_that_the_servers_death_cuts_short_replaces_nothing(server, sandbox):
@@ -432,6 +460,8 @@ def test_bad_requests_get_a_4xx_that_names_the_fault(server, sandbox):
         (start, start_message(""), own | STREAM | {"Connect-Timeout-Ms": "x"}, 400, "Timeout"),
         ("GET /files", None, own, 400, "path"),
         ("GET /files?path=note&signature=x", None, {}, 401, "signature"),
+        ("POST /files?path=note", b"", own | BYTES | {"X-Metadata-A": "\xe9"}, 400, "ASCII"),
+        ("POST /files?path=note", b"", own | BYTES | {"X-Metadata-": "a"}, 400, "empty"),
         ("POST /files", b"junk", own | FORM, 400, "malformed"),
         ("POST /files", part, own | FORM, 400, "cut short"),
         ("POST /files?path=note", b"junk", zipped, 400, "not gzip"),

@@ -25,6 +25,7 @@ from starlette.types import Message, Receive, Scope, Send
 from runmoat import AsyncSession
 from runmoat.mcp.client import Client
 from runmoat.mcp.tools import Settings
+from runmoat.web import backlog
 from runmoat.web.keys import Key, Keyring, explain
 from runmoat.web.listening import limit_values
 
@@ -117,9 +118,9 @@ class Endpoint:
             challenge = {"WWW-Authenticate": "Bearer"}
             raise HTTPException(401, "send a key as `Authorization: Bearer KEY`", challenge)
         key = self._keys.find(presented.strip())
-        with self._keys.admit(key):
+        with self._keys.admit(key), backlog.hold(key.name) as claim:
             # Read here, since the transport would turn a body that is too large into a 500.
-            body = await request.body()
+            body = await backlog.read_body(request, claim)
             if request.method == "POST":
                 _check_message(body, is_first=MCP_SESSION_ID_HEADER not in request.headers)
             if (id := request.headers.get(MCP_SESSION_ID_HEADER)) is None:

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from runmoat.serve.fleet import Fleet
 from runmoat.serve.sandbox import Sandbox, not_running
 from runmoat.serve.wire import unsupported
+from runmoat.web import backlog
 from runmoat.web.keys import Key, Keyring
 
 SERVICE_PORTS = ("49983", "49999")
@@ -84,7 +85,7 @@ def _by_token_or_signature(request: Request, keyring: Keyring, fleet: Fleet) -> 
 
 
 class _Gate:
-    """Middleware, so that a request counts against its key until its stream has ended."""
+    """Middleware, so that a request and its body count against its key until its stream ends."""
 
     def __init__(self, app: ASGIApp, identify: Callable[[Request, Keyring, Fleet], Key]) -> None:
         self._app, self._identify = app, identify
@@ -96,7 +97,7 @@ class _Gate:
         if request.headers.get("e2b-sandbox-port", SERVICE_PORTS[0]) not in SERVICE_PORTS:
             raise unsupported("a sandbox's own ports", "it would serve their text as pages")
         request.state.tenant = Tenant(key, fleet)
-        with keyring.admit(key):
+        with keyring.admit(key), backlog.hold(key.name) as request.state.claim:
             await self._app(scope, receive, send)
 
 

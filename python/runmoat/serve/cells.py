@@ -17,7 +17,6 @@ from starlette.responses import Response
 
 from runmoat import SandboxError, SessionGone
 from runmoat.results import Display, Json, Result
-from runmoat.serve import backlog
 from runmoat.serve.access import sandbox_route
 from runmoat.serve.records import ContextRecord, default_context
 from runmoat.serve.sandbox import Sandbox
@@ -33,6 +32,7 @@ from runmoat.serve.wire import (
     read,
     unsupported,
 )
+from runmoat.web import backlog
 
 CONTEXTS = 32
 CHUNK = 64 * 1024
@@ -201,25 +201,22 @@ async def execute(request: Request, sandbox: Sandbox) -> Response:
     if not cell.context_id and id not in sandbox.record.contexts:
         _add(sandbox, id, language, sandbox.record.home)
 
-    size = len(await request.body())
-
     async def produce(write: Write) -> None:
-        with backlog.hold(sandbox.record.key, size):
-            # The SDKs learn of a sandbox that ends meanwhile from the cut connection.
-            async with sandbox.call():
-                context = _find(sandbox, id)
-                context.cells += 1
-                count = {"type": "number_of_executions", "execution_count": context.cells}
-                await write(_line(count))
-                try:
-                    await _run(sandbox, id, cell, not context.entered, write)
-                    context.entered = True
-                except SessionGone:
-                    raise
-                except SandboxError as error:
-                    await write(_line(_error("SandboxError", as_http(error).detail)))
-                finally:
-                    sandbox.note()
+        # The SDKs learn of a sandbox that ends meanwhile from the cut connection.
+        async with sandbox.call():
+            context = _find(sandbox, id)
+            context.cells += 1
+            count = {"type": "number_of_executions", "execution_count": context.cells}
+            await write(_line(count))
+            try:
+                await _run(sandbox, id, cell, not context.entered, write)
+                context.entered = True
+            except SessionGone:
+                raise
+            except SandboxError as error:
+                await write(_line(_error("SandboxError", as_http(error).detail)))
+            finally:
+                sandbox.note()
 
     return Stream(produce, "application/x-ndjson")
 

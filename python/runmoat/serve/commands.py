@@ -10,7 +10,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runmoat.serve import backlog
 from runmoat.serve.access import sandbox_route
 from runmoat.serve.held import Command
 from runmoat.serve.records import CommandRecord
@@ -176,8 +175,7 @@ async def _type(sandbox: Sandbox, selector: Selector, typed: Input) -> None:
             raise HTTPException(400, f"this command takes its input as {kind}")
         if not command.record.takes_input:
             raise HTTPException(400, "the command's stdin is closed, or was not asked for")
-        with backlog.hold(sandbox.record.key, len(data)):
-            await command.write(data)
+        await command.write(data)
 
 
 async def send_input(request: Request, sandbox: Sandbox) -> Response:

@@ -18,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 
 from runmoat.errors import FileError, SandboxError
 from runmoat.results import Json
+from runmoat.web.backlog import read_body
 from runmoat.web.keys import explain
 from runmoat.web.listening import limit_values
 
@@ -88,7 +89,7 @@ def parse(model: type[B], text: bytes) -> B:
 
 
 async def read(model: type[B], request: Request) -> B:
-    return parse(model, await request.body())
+    return parse(model, await read_body(request, request.state.claim))
 
 
 def as_http(error: Exception) -> HTTPException:
@@ -197,6 +198,7 @@ async def read_messages(model: type[B], request: Request) -> AsyncIterator[B]:
                 raise HTTPException(400, "the body is not a stream of uncompressed messages")
             if size > MESSAGE_BYTES:
                 raise HTTPException(413, f"a message is larger than {MESSAGE_BYTES} bytes")
+            request.state.claim.resize(size)
             if len(pending) < 5 + size:
                 break
             yield parse(model, bytes(pending[5 : 5 + size]))
