@@ -9,7 +9,7 @@ from lab.client import Client
 from lab.mocks import encoded, redirect
 from lab.packages import NpmPackage
 
-pytestmark = pytest.mark.docker("28")
+pytestmark = [pytest.mark.docker("28"), pytest.mark.conda]
 
 NPM = CACHE / "e2b/env/lib/node_modules/npm"
 GATE = "npm.broker"
