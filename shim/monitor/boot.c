@@ -11,6 +11,7 @@
 #include "hooks/namespace.h"
 #include "shim/monitor/sandbox.h"
 #include "shim/monitor/terminal.h"
+#include "shim/runsc/sidecars.h"
 #include "shim/stage.h"
 
 #define GATEWAY_TIMEOUT_USEC (60 * USEC_PER_SEC)
@@ -89,7 +90,13 @@ void boot_fail(struct sandbox *sandbox, int result, const struct error *err)
         return;
     sandbox->boot_result = result;
     sandbox->boot_error = *err;
-    if (result == -ENOMEM || cgroup_read_usage(&state->cgroup).oom_kills > 0)
+    const struct cgroup_usage usage = cgroup_read_usage(&state->cgroup);
+    if (usage.refused_forks > 0)
+        error_set(&sandbox->boot_error,
+                  "gVisor cannot start within the host's limit on tasks (raise pids.max in the "
+                  "cgroups above %s, such as kubelet's podPidsLimit or systemd's TasksMax)",
+                  state->cgroup.path);
+    if (result == -ENOMEM || usage.oom_kills > 0)
         error_set(&sandbox->boot_error, "gVisor cannot start within a memory limit of %s",
                   format_size(state->ledger->memory).text);
     requests_complete(&sandbox->monitor, 0, NULL);
@@ -164,9 +171,22 @@ static void advance(struct sandbox *sandbox)
         task_watch(monitor, &starter, on_agent_started, TASK_BRIEF);
 }
 
+static int find_cause(void *runsc, struct error *err)
+{
+    return runsc_explain_boot(runsc, err);
+}
+
+static void on_cause_found(struct monitor *monitor, const struct outcome *outcome)
+{
+    boot_fail(sandbox_of(monitor), -EIO, outcome->err);
+}
+
 static void on_created(struct monitor *monitor, const struct outcome *outcome)
 {
     struct sandbox *sandbox = sandbox_of(monitor);
+    if (outcome->result < 0 && runsc_hides_boot_failure(outcome->err) && is_booting(sandbox) &&
+        task_call(monitor, find_cause, &monitor->runsc, on_cause_found, outcome->err) >= 0)
+        return;
     pid_t pid = outcome->result < 0 ? outcome->result : runsc_sandbox_pid(outcome->err);
     int r = pid < 0 ? pid : memory_follow_limit(sandbox, outcome->err);
     if (r < 0) {

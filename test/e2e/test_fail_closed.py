@@ -51,6 +51,28 @@ def test_nothing_starts_if_a_needed_program_fails(docker, leftovers, tmp_path, p
     leftovers.check()
 
 
+BOOT_FAULTS = {
+    # gVisor's kernel cannot size its memory files, and panics.
+    "gVisor crashed while it booted: panic: ": "ulimit -f 1",
+    "something may have killed it": "exec strace -fqq -o/dev/null -etrace=memfd_create "
+    '-einject=memfd_create:signal=KILL "$real" "$@"',
+    "the host's limit on tasks": "echo 1 >/sys/fs/cgroup"
+    "$(sed -n 's|.*:pids:|/pids|p; s/^0:://p' /proc/$$/cgroup | head -1)/pids.max",
+}
+
+
+@pytest.mark.parametrize("cause", BOOT_FAULTS, ids=["crash", "kill", "tasks"])
+def test_a_failed_boot_gives_its_cause(bundle, leftovers, tmp_path, cause):
+    script = f'case "$*" in *" create "*) {BOOT_FAULTS[cause]} ;; esac'
+    with wrapped(shutil.which("runsc"), tmp_path, script):
+        box = bundle("echo", "ran")
+        result = box.run()
+    assert (result.returncode != 0, result.stdout) == (True, "")
+    assert cause in result.stderr
+    box.remove()
+    leftovers.check()
+
+
 def test_nothing_starts_without_an_audit_log(bundle, leftovers, tmp_path):
     (tmp_path / "file").touch()
     box = bundle("echo", "ran", flags=["--audit-log", tmp_path / "file/audit.jsonl"])
