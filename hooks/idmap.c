@@ -1,7 +1,10 @@
 #include "hooks/idmap.h"
 
+#include <linux/securebits.h>
 #include <sched.h>
+#include <sys/fsuid.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -77,4 +80,17 @@ int idmap_swap_owner(int copy, uid_t uid, gid_t gid)
     struct mount_attr change = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)mapping };
     return mount_setattr(copy, "", AT_EMPTY_PATH, &change, sizeof(change)) < 0 ? negative_errno()
                                                                                : 0;
+}
+
+int idmap_create_as(uid_t uid, gid_t gid)
+{
+    int bits = prctl(PR_GET_SECUREBITS);
+    if (bits < 0 || prctl(PR_SET_SECUREBITS, bits | SECBIT_NO_SETUID_FIXUP) < 0)
+        return negative_errno();
+    setfsgid(gid);
+    setfsuid(uid);
+    if (prctl(PR_SET_SECUREBITS, bits) < 0)
+        return negative_errno();
+    /* These calls report no failure, only the id from before. */
+    return (uid_t)setfsuid(uid) == uid && (gid_t)setfsgid(gid) == gid ? 0 : -EPERM;
 }

@@ -88,7 +88,9 @@ static bool may_write(const struct profile *profile, const struct mount_rule *ru
 static bool is_usable(const struct plan *plan, const struct source_facts *source, bool write)
 {
     mode_t needs = S_IROTH | (source->type == S_IFDIR ? S_IXOTH : 0) | (write ? S_IWOTH : 0);
-    unsigned shift = source->uid == plan->uid ? 6 : source->gid == plan->gid ? 3 : 0;
+    unsigned shift = source->uid == id_on_host(&plan->uids, plan->uid)   ? 6
+                     : source->gid == id_on_host(&plan->gids, plan->gid) ? 3
+                                                                         : 0;
     return (source->mode >> shift & needs) == needs;
 }
 
@@ -101,6 +103,13 @@ static void make_usable(struct rewrite *rw, const struct bind *bind, bool named)
     if (!mount || rw->facts->workspace || is_usable(plan, &bind->source, mount->write) ||
         plan->uid == json_get_uint(json_get(rw->process, "user"), "uid", 0))
         return;
+    /* The caller's root has no rights over it either. */
+    if (!id_is_mapped_to(&plan->uids, bind->source.uid)) {
+        note(rw, ASKED, bind->shown, "change its mode or its owner",
+             "user %u cannot %s mount %s: the owner of %s is outside the user namespace", plan->uid,
+             mount->write ? "write" : "read", bind->shown, bind->source.path);
+        return;
+    }
     /* Root's place is given only where the operator named it: beneath a rule may be what root keeps
      * private. Nor is it given to a workload that could leave a setuid program there. */
     if (bind->source.uid == 0 &&
@@ -110,8 +119,9 @@ static void make_usable(struct rewrite *rw, const struct bind *bind, bool named)
              bind->shown, bind->source.path);
         return;
     }
-    mount->swap_owner =
-        rw->facts->can_swap_owner(rw->facts->context, &bind->source, plan->uid, plan->gid);
+    mount->swap_owner = rw->facts->can_swap_owner(rw->facts->context, &bind->source,
+                                                  id_on_host(&plan->uids, plan->uid),
+                                                  id_on_host(&plan->gids, plan->gid));
     if (mount->swap_owner)
         note(rw, BY_DEFAULT, bind->shown, NULL,
              "showed the files of user %u in mount %s as user %u's", bind->source.uid, bind->shown,

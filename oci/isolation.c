@@ -108,9 +108,6 @@ int pass_namespaces(struct rewrite *rw)
     judge_namespace(rw, "pid");
     judge_namespace(rw, "ipc");
     judge_namespace(rw, "uts");
-    if (caller_namespace(rw, "user"))
-        note(rw, ASKED, "user", NULL,
-             "dropped the user namespace: gVisor's users are not the host's");
     rw->plan.share_pids =
         rw->plan.role == ROLE_MEMBER && namespace_path(caller_namespace(rw, "pid"));
     return 0;

@@ -3,6 +3,7 @@ oci_sources = files(
     'engine.c',
     'env.c',
     'host_paths.c',
+    'id_map.c',
     'isolation.c',
     'kubelet.c',
     'layout.c',

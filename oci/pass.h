@@ -48,6 +48,7 @@ typedef int pass_function(struct rewrite *rw);
 pass_function pass_engine, pass_annotations, pass_hostname, pass_hooks;    /* engine.c */
 pass_function pass_privileged, pass_devices, pass_namespaces, pass_kernel; /* isolation.c */
 pass_function pass_command, pass_user, pass_capabilities;                  /* process.c */
+pass_function pass_id_maps;                                                /* id_map.c */
 pass_function pass_env;                                                    /* env.c */
 pass_function pass_limits, pass_update, pass_rlimits, pass_exec_rlimits;   /* limits.c */
 pass_function pass_root;                                                   /* host_paths.c */

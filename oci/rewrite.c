@@ -28,6 +28,7 @@ static const struct pass spec_passes[] = {
     { "hostname", pass_hostname },
     { "command", pass_command },
     { "user", pass_user },
+    { "namespaces", pass_id_maps },
     { "capabilities", pass_capabilities },
     { "limits", pass_limits },
     { "limits", pass_rlimits },

@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include "oci/id_map.h"
 #include "profiles/profile.h"
 
 #define SPEC_SIZE_MAX ((size_t)4 * 1024 * 1024)
@@ -173,6 +174,7 @@ struct plan {
     const char *home;
     uid_t uid;
     gid_t gid;
+    struct id_map uids, gids; /* from the ids of this plan to those of the host's files */
     bool terminal;
     bool ptrace;          /* its filter allows tracing */
     const char *hostname; /* checked; never NULL */

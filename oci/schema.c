@@ -114,6 +114,13 @@ static const struct key seccomp_keys[] = {
     { 0 },
 };
 
+static const struct key id_range_keys[] = {
+    { "containerID", ID },
+    { "hostID", ID },
+    { "size", UNSIGNED },
+    { 0 },
+};
+
 static const struct key linux_keys[] = {
     { "namespaces", OBJECT, LIST, KEYS({ "type", STRING, REQUIRED }, { "path", STRING }) },
     { "devices", OBJECT, LIST, KEYS({ "path", STRING, REQUIRED }) },
@@ -121,8 +128,8 @@ static const struct key linux_keys[] = {
     { "cgroupsPath", STRING },
     { "sysctl", STRING_MAP },
     { "seccomp", OBJECT, 0, seccomp_keys },
-    { "uidMappings" },
-    { "gidMappings" },
+    { "uidMappings", OBJECT, LIST, id_range_keys },
+    { "gidMappings", OBJECT, LIST, id_range_keys },
     { "maskedPaths", STRING, LIST },
     { "readonlyPaths", STRING, LIST },
     { "mountLabel" },

@@ -65,7 +65,8 @@ int stage_take_sources(struct arena *arena, const struct bundle *bundle, struct 
         if (mount->kind == MOUNT_HOST)
             r = sources.mounts[sources.count] = mount_copy(mount->handle);
         if (r >= 0 && mount->swap_owner)
-            r = idmap_swap_owner(r, plan->uid, plan->gid);
+            r = idmap_swap_owner(r, id_on_host(&plan->uids, plan->uid),
+                                 id_on_host(&plan->gids, plan->gid));
     }
     if (r < 0) {
         stage_sources_close(&sources);
@@ -191,7 +192,8 @@ static int open_on_scratch(const char *id, int root, const struct plan *plan, si
 
     /* A pod's containers may run as different users, so what they share is open to all. */
     if (mount->kind == MOUNT_SCRATCH && mount->write)
-        r = rootfs_grant(fd, mount->sticky, plan->uid, plan->gid);
+        r = rootfs_grant(fd, mount->sticky, id_on_host(&plan->uids, plan->uid),
+                         id_on_host(&plan->gids, plan->gid));
     if (mount->kind == MOUNT_SHARED && fchmod(fd, mount->sticky ? 01777 : 0777) < 0)
         r = negative_errno();
     if (mount->kind == MOUNT_TERMINATION_LOG && fchmod(fd, 0666) < 0)
@@ -254,7 +256,8 @@ static int add_mount(const char *id, int root, const struct plan *plan, size_t i
 }
 
 /* Comes after every directory is made, since making one opens up its parents. */
-static int set_ownership(int root, const struct planned_mount *mount, struct error *err)
+static int set_ownership(int root, const struct plan *plan, const struct planned_mount *mount,
+                         struct error *err)
 {
     ARENA(arena);
     CLOSED int fd =
@@ -263,7 +266,12 @@ static int set_ownership(int root, const struct planned_mount *mount, struct err
                         O_RDONLY | O_DIRECTORY, 0, 0)
             : file_open(root, mount->destination + 1, O_RDONLY | O_DIRECTORY, 0, NO_ESCAPE);
     const struct ownership *wanted = mount->ownership;
-    if (fd < 0 || fchown(fd, wanted->uid, wanted->gid) < 0 || fchmod(fd, wanted->mode) < 0)
+    uid_t uid = id_on_host(&plan->uids, wanted->uid);
+    gid_t gid = id_on_host(&plan->gids, wanted->gid);
+    if (uid == ID_UNMAPPED || gid == ID_UNMAPPED)
+        return fail(err, -EINVAL, "the owner of %s is outside the user namespace",
+                    mount->destination);
+    if (fd < 0 || fchown(fd, uid, gid) < 0 || fchmod(fd, wanted->mode) < 0)
         return fail_errno(err, "cannot set the owner and mode of %s", mount->destination);
     return 0;
 }
@@ -311,7 +319,7 @@ static int add_mounts(const char *id, int root, const struct plan *plan,
             r = 0;
     }
     for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)
-        r = plan->mounts[i].ownership ? set_ownership(root, &plan->mounts[i], err) : 0;
+        r = plan->mounts[i].ownership ? set_ownership(root, plan, &plan->mounts[i], err) : 0;
     for (size_t i = 0; r >= 0 && i < plan->mount_count; i++)
         if (plan->mounts[i].inner || plan->mounts[i].kind == MOUNT_PART)
             r = add_restriction(id, root, plan, i, err);
@@ -372,25 +380,31 @@ static int add_root(const char *id, int image, bool kept, struct error *err)
     return r < 0 ? r : fd_take(&root);
 }
 
-int stage_add_container(const char *id, const struct plan *plan,
-                        const struct stage_sources *sources, struct error *err)
+/* In a user namespace, gVisor has no rights over the files of the host's root.
+ * So until act_for_host, what is made here belongs to the container's root. */
+static int act_for_container(const struct plan *plan, struct error *err)
+{
+    int r = plan->uids.count > 0
+                ? idmap_create_as(id_on_host(&plan->uids, 0), id_on_host(&plan->gids, 0))
+                : 0;
+    return r < 0 ? fail_code(err, r, "cannot make files as the user namespace's root") : 0;
+}
+
+/* Passes on the `result` of what came between. */
+static int act_for_host(const struct plan *plan, int result, struct error *err)
+{
+    int r = plan->uids.count > 0 ? idmap_create_as(0, 0) : 0;
+    return r < 0 ? fail_code(err, r, "cannot make files as root again") : result;
+}
+
+static int add_files(const char *id, const struct plan *plan, const struct stage_sources *sources,
+                     struct error *err)
 {
     ARENA(arena);
-    BUFFER(spec);
-    /* A mount of its own, so that one call detaches everything below it. */
-    const char *bundle = stage_path(&arena, id, "");
-    if (mkdir(bundle, 0711) < 0 || mount(bundle, bundle, NULL, MS_BIND, NULL) < 0 ||
-        mkdir(stage_path(&arena, id, "guest"), 0755) < 0 ||
-        mkdir(stage_path(&arena, id, "mounts"), 0700) < 0)
+    if (mkdir(stage_path(&arena, id, "mounts"), 0700) < 0)
         return fail_errno(err, "cannot make the private bundle");
-    json_write(&spec, plan->spec);
-    int r =
-        file_replace(AT_FDCWD, stage_path(&arena, id, "config.json"), 0600, spec.data, spec.size);
-    if (r < 0)
-        return fail_code(err, r, "cannot write the private bundle");
-
     CLOSED int root = add_root(id, sources->image, plan->layer != NULL, err);
-    r = root < 0 ? root : add_launcher(id, plan, sources->launcher, err);
+    int r = root < 0 ? root : add_launcher(id, plan, sources->launcher, err);
     if (r >= 0)
         r = add_stand_ins(id, plan, err);
     if (r < 0)
@@ -400,8 +414,28 @@ int stage_add_container(const char *id, const struct plan *plan,
     return r < 0 && !sources->restored ? r : add_mounts(id, root, plan, sources, err);
 }
 
-int stage_write_names(const char *id, const struct plan *plan, const struct profile *profile,
-                      struct error *err)
+int stage_add_container(const char *id, const struct plan *plan,
+                        const struct stage_sources *sources, struct error *err)
+{
+    ARENA(arena);
+    BUFFER(spec);
+    /* A mount of its own, so that one call detaches everything below it. */
+    const char *bundle = stage_path(&arena, id, "");
+    if (mkdir(bundle, 0711) < 0 || mount(bundle, bundle, NULL, MS_BIND, NULL) < 0 ||
+        mkdir(stage_path(&arena, id, "guest"), 0755) < 0)
+        return fail_errno(err, "cannot make the private bundle");
+    json_write(&spec, plan->spec);
+    int r =
+        file_replace(AT_FDCWD, stage_path(&arena, id, "config.json"), 0600, spec.data, spec.size);
+    if (r < 0)
+        return fail_code(err, r, "cannot write the private bundle");
+
+    r = act_for_container(plan, err);
+    return r < 0 ? r : act_for_host(plan, add_files(id, plan, sources, err), err);
+}
+
+static int write_names(const char *id, const struct plan *plan, const struct profile *profile,
+                       struct error *err)
 {
     ARENA(arena);
     BUFFER(hosts);
@@ -416,6 +450,13 @@ int stage_write_names(const char *id, const struct plan *plan, const struct prof
     int r = rootfs_write_etc(root, "hostname", span_of_text(hostname), err);
     r = rootfs_write_etc(root, "hosts", span_of(hosts.data, hosts.size), err) ?: r;
     return rootfs_write_etc(root, "resolv.conf", span_of(resolv.data, resolv.size), err) ?: r;
+}
+
+int stage_write_names(const char *id, const struct plan *plan, const struct profile *profile,
+                      struct error *err)
+{
+    int r = act_for_container(plan, err);
+    return r < 0 ? r : act_for_host(plan, write_names(id, plan, profile, err), err);
 }
 
 void stage_remove_container(const char *id)

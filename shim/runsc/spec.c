@@ -15,6 +15,17 @@ static void add_namespace(struct json *namespaces, const char *type, const char 
     json_add_string(entry, "path", path);
 }
 
+static void add_id_map(struct json *platform, const char *key, const struct id_map *map)
+{
+    struct json *list = json_add_array(platform, key);
+    for (size_t i = 0; i < map->count; i++) {
+        struct json *entry = json_add_object(list, NULL);
+        json_add_uint(entry, "containerID", map->ranges[i].inside);
+        json_add_uint(entry, "hostID", map->ranges[i].host);
+        json_add_uint(entry, "size", map->ranges[i].count);
+    }
+}
+
 void runsc_complete_spec(const struct plan *plan, const char *cgroup_path)
 {
     struct json *platform = object_at(plan->spec, "linux");
@@ -26,6 +37,11 @@ void runsc_complete_spec(const struct plan *plan, const char *cgroup_path)
     /* To runsc, a member with no pid namespace shares the first container's. */
     if (!plan->share_pids)
         add_namespace(namespaces, "pid", NULL);
+    if (plan->uids.count > 0) {
+        add_namespace(namespaces, "user", NULL);
+        add_id_map(platform, "uidMappings", &plan->uids);
+        add_id_map(platform, "gidMappings", &plan->gids);
+    }
 
     if (plan->role != ROLE_MEMBER)
         json_add_string(platform, "cgroupsPath", cgroup_path);

@@ -8,6 +8,8 @@
     "'resources': {'devices': [{'allow': true}]}}}"
 #define NAMESPACES(list) "{'linux': {'namespaces!': [" list "]}}"
 #define PRIVATE "{'type': 'pid'}, {'type': 'ipc'}, {'type': 'uts'}"
+#define RANGE(inside, host, size) \
+    "{'containerID': " #inside ", 'hostID': " #host ", 'size': " #size "}"
 #define CRI "io.kubernetes.cri."
 
 TEST(a_plain_container_of_any_engine_passes_strict_in_silence)
@@ -63,6 +65,49 @@ TEST(each_request_gets_one_line_and_is_refused_by_strict)
         rewrite("docker", "default", cases[i][0]);
         assert_one_notice(cases[i][1]);
         assert_int_equal(try_rewrite("docker", "strict", cases[i][0]), -EPERM);
+    }
+}
+
+static const char *id_maps(const char *uids)
+{
+    return arena_printf(&arena,
+                        "{'linux': {'namespaces': [{'type': 'user'}], 'uidMappings': [%s], "
+                        "'gidMappings': [" RANGE(0, 7000, 70000) "]}}",
+                        uids);
+}
+
+TEST(a_user_namespace_is_kept_with_room_for_who_stands_in_for_root)
+{
+    rewrite("docker", "strict", id_maps(RANGE(0, 5000, 10) "," RANGE(10, 9000, 10)));
+    assert_int_equal(id_on_host(&plan.uids, 9), 5009);
+    assert_int_equal(id_on_host(&plan.uids, 10), 9000);
+    assert_int_equal(id_on_host(&plan.uids, 20), ID_UNMAPPED);
+    assert_int_equal(id_on_host(&plan.uids, 65534), 65534);
+    assert_int_equal(id_on_host(&plan.gids, 65534), 72534);
+    rewrite("docker", "agent", id_maps(RANGE(0, 5000, 10)));
+    assert_int_equal(id_on_host(&plan.uids, 65534), ID_UNMAPPED);
+    rewrite("member", "default", id_maps(RANGE(0, 5000, 10)));
+    assert_one_notice("user namespace");
+    assert_int_equal(id_on_host(&plan.uids, 9), 9);
+}
+
+TEST(a_bad_id_map_is_refused)
+{
+    static const char *const cases[][2] = {
+        { RANGE(0, 5000, 10) "," RANGE(65534, 0, 1), "uidMappings[1] gives the host's id 0" },
+        { RANGE(0, 5000, 10) "," RANGE(9, 6000, 1), "overlaps" },
+        { RANGE(0, 5000, 10) "," RANGE(10, 5009, 1), "overlaps" },
+        { RANGE(0, 5000, 0), "is empty" },
+        { RANGE(0, 4294967290, 10), "past the highest" },
+        { RANGE(0, 5000, 4294967297), "past the highest" },
+        { RANGE(1, 5000, 70000), "must map id 0" },
+        { "", "must map id 0" },
+        { RANGE(0, 65530, 10), "must map id 65534" },
+        { RANGE(0, -1, 10), "hostID" },
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        assert_int_equal(try_rewrite("docker", "default", id_maps(cases[i][0])), -EINVAL);
+        assert_contains(err.text, cases[i][1]);
     }
 }
 
@@ -289,6 +334,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plain_container_of_any_engine_passes_strict_in_silence),
         cmocka_unit_test(each_request_gets_one_line_and_is_refused_by_strict),
+        cmocka_unit_test(a_user_namespace_is_kept_with_room_for_who_stands_in_for_root),
+        cmocka_unit_test(a_bad_id_map_is_refused),
         cmocka_unit_test(a_refusal_gives_every_reason),
         cmocka_unit_test(bad_specs_are_errors_that_name_the_key),
         cmocka_unit_test(only_dockers_own_network_hook_is_kept),
