@@ -1,17 +1,21 @@
 #include "shim/audit.h"
 
 #include <ctype.h>
-#include <string.h>
-#include <sys/uio.h>
+#include <endian.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
-
-#define SD_JOURNAL_SUPPRESS_LOCATION
-#include <systemd/sd-journal.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
+
+#define JOURNAL_SOCKET "/run/systemd/journal/socket"
+
+enum {
+    JOURNAL_PATIENCE_USEC = 250000
+};
 
 static int open_log(const char *path)
 {
@@ -41,28 +45,41 @@ static int append_line(const char *path, const struct buffer *line)
     return -ENOSPC;
 }
 
-static struct iovec field(char *text)
+/* In the form of the journal's native protocol that takes any bytes. */
+static void add_field(struct buffer *out, const char *name, struct span value)
 {
-    return (struct iovec){ text, strlen(text) };
+    const uint64_t size = htole64(value.size);
+    buffer_printf(out, "%s\n", name);
+    buffer_append(out, &size, sizeof(size));
+    buffer_append(out, value.data, value.size);
+    buffer_append(out, "\n", 1);
 }
 
+/* Not sd_journal_send, which keeps its socket's number for good. A monitor closes what it inherits,
+ * so its events would go to whatever took that number next. */
 static void send_to_journal(const struct json *entry, const struct buffer *line)
 {
-    struct arena *arena = entry->arena;
-    struct iovec *fields = arena_array(arena, entry->count + 3, sizeof(*fields));
-    int count = 0;
-    fields[count++] = field(arena_printf(arena, "MESSAGE=%.*s", (int)line->size - 1, line->data));
-    fields[count++] = field(arena_strdup(arena, "SYSLOG_IDENTIFIER=runmoat"));
-    fields[count++] = field(arena_strdup(arena, "PRIORITY=6"));
+    BUFFER(fields);
+    add_field(&fields, "MESSAGE", span_of(line->data, line->size - 1));
+    add_field(&fields, "SYSLOG_IDENTIFIER", span_of_text("runmoat"));
+    add_field(&fields, "PRIORITY", span_of_text("6"));
     JSON_FOREACH(member, entry) {
         if (!member->text)
             continue;
-        char *name = arena_printf(arena, "RUNMOAT_%s", member->key);
+        char *name = arena_printf(entry->arena, "RUNMOAT_%s", member->key);
         for (char *c = name; *c; c++)
             *c = (char)(isalnum((unsigned char)*c) ? toupper((unsigned char)*c) : '_');
-        fields[count++] = field(arena_printf(arena, "%s=%s", name, member->text));
+        add_field(&fields, name, span_of_text(member->text));
     }
-    sd_journal_sendv(fields, count);
+
+    const struct sockaddr_un address = { AF_UNIX, JOURNAL_SOCKET };
+    const struct timeval patience = { .tv_usec = JOURNAL_PATIENCE_USEC };
+    const int room = (int)fields.size;
+    CLOSED int journal = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    setsockopt(journal, SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof(room));
+    if (setsockopt(journal, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) == 0)
+        sendto(journal, fields.data, fields.size, MSG_NOSIGNAL, (const struct sockaddr *)&address,
+               sizeof(address));
 }
 
 int audit_append(const char *path, const char *id, const char *event, const struct json *fields,
@@ -81,7 +98,7 @@ int audit_append(const char *path, const char *id, const char *event, const stru
     json_write(&line, entry);
 
     int r = append_line(path, &line);
-    if (access("/run/systemd/journal/socket", F_OK) == 0)
+    if (access(JOURNAL_SOCKET, F_OK) == 0)
         send_to_journal(entry, &line);
     return r < 0 ? fail_code(err, r, "cannot write the audit log %s", path) : 0;
 }
