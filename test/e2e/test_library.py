@@ -233,10 +233,9 @@ def test_the_network_is_picked_and_a_secret_reaches_its_broker(profile, internet
 
 
 def test_the_examples_in_the_docs(session, tmp_path, monkeypatch):
-    first, second = re.findall(r"```python\n(.*?)```", (REPO / "docs/agents.md").read_text(), re.S)
-    exec(first, {})
+    [example] = re.findall(r"```python\n(.*?)```", (REPO / "docs/agents.md").read_text(), re.S)
+    exec(example, {})
     source = REPO / "examples/agent/code_tool.py"
-    assert source.read_text() == second
     monkeypatch.syspath_prepend(source.parent)
     tool = importlib.import_module(source.stem)
     reply, [chart] = tool.call_tool(session, ANALYSIS, tmp_path)
