@@ -12,6 +12,7 @@
 #include "jobs/keeper/session.h"
 #include "jobs/keeper/snapshot.h"
 #include "jobs/protocol/sockets.h"
+#include "shim/container/damaged.h"
 #include "shim/record.h"
 
 #define LOCK_WAIT_USEC TRANSFER_USEC
@@ -158,12 +159,14 @@ static int open_workdir(const struct json *workdir, struct caller *owner, struct
     return 0;
 }
 
-/* What a keeper and its monitor leave if both are killed. */
+/* What an earlier keeper left if it was killed, perhaps as it was making or removing the state. */
 static int clear_remains(const struct job_sandbox *sandbox, struct error *err)
 {
     STATE(state);
     int r = state_open(sandbox->arena, sandbox->call.root, sandbox->id, &state, err);
-    return r == -ENOENT ? 0 : r < 0 ? r : container_destroy(&state, err);
+    if (r == -ENOENT || r == STATE_DAMAGED)
+        return container_destroy_damaged(&sandbox->call, sandbox->id, r == STATE_DAMAGED, err);
+    return r < 0 ? r : container_destroy(&state, err);
 }
 
 static int prepare(struct session *session, struct offer offer, const struct order *order,

@@ -190,6 +190,17 @@ def test_a_session_that_has_filled_its_scratch_wakes(profile):
         assert "localhost" in session.sh("cat /etc/hosts")["stdout"]
 
 
+def test_a_session_wakes_over_a_state_that_is_half_removed(leftovers):
+    with Session(Caller()) as session:
+        session("sleep")
+        record = json.loads((STORE / "0" / session.id / "session.json").read_text())
+        state = Path(record["state_root"], session.id)
+        state.mkdir()
+        (state / "lock").touch()
+        assert session.sh("echo awake")["stdout"] == "awake\n"
+    leftovers.check()
+
+
 def test_a_session_that_has_filled_its_scratch_with_hard_links_wakes(profile):
     fill = "mkdir a b; i=0; while true >a/$i && ln a/$i b/$i; do i=$((i + 1)); done"
     count = "find a b -type f -links 2 | wc -l"
