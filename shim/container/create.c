@@ -69,6 +69,8 @@ static int place(const struct invocation *call, const struct creation *creation,
     if (pod)
         return place_member(call, creation, pod, state, err);
     int r = runsc_find(call->arena, call->runsc, &state->runsc, err);
+    if (r >= 0)
+        r = runsc_check_plan(state->runsc.release, &creation->bundle->plan, err);
     state->runsc.shared_mounts = !creation->exclusive_files;
     state->runsc.shared_root = !creation->exclusive_files && creation->bundle->plan.writable_root;
     return r < 0 ? r : choose_cgroup(call, creation, &state->cgroup, err);

@@ -2,6 +2,21 @@
 
 #include "shim/stage.h"
 
+enum {
+    /* Debian 12's cannot remount a nosuid root in a user namespace. */
+    KNOWS_ID_MAPS = 20240729
+};
+
+int runsc_check_plan(unsigned release, const struct plan *plan, struct error *err)
+{
+    if (plan->uids.count > 0 && release < KNOWS_ID_MAPS)
+        return fail(err, -ENOTSUP,
+                    "a user namespace (userns-remap, --uidmap) needs runsc %d or later, and this "
+                    "is release %u",
+                    KNOWS_ID_MAPS, release);
+    return 0;
+}
+
 static struct json *object_at(struct json *parent, const char *key)
 {
     struct json *object = json_get(parent, key);

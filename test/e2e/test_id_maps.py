@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import BUSYBOX_ROOT, DEBIAN_ROOT, TOOLS_ROOT
+from lab import BUSYBOX_ROOT, DEBIAN_ROOT, OLD_RUNSC, TOOLS_ROOT
 
 FIRST = 200000
 MAPS = [f"--uidmap=0:{FIRST}:65536", f"--gidmap=0:{FIRST}:65536"]
@@ -105,12 +105,15 @@ def test_a_small_map_gets_room_for_who_stands_in_for_root(podman):
     assert (result.stdout.split(), result.stderr) == (["0", "65534"], "")
 
 
-def test_no_map_gives_the_workload_the_hosts_root(bundle):
+def test_a_map_is_refused_on_old_runsc_or_if_it_gives_away_the_hosts_root(bundle):
     box = bundle("echo", "ran")
     ranges = [{"containerID": 0, "hostID": FIRST, "size": 1000}]
     box.spec["linux"]["namespaces"].append({"type": "user"})
     box.spec["linux"] |= {"uidMappings": ranges, "gidMappings": ranges}
     assert box.run().stdout == "ran\n"
+    old = bundle(flags=["--runsc", OLD_RUNSC])
+    old.spec = box.spec
+    assert "needs runsc 20240729 or later" in old.run().stderr
     ranges.append({"containerID": 65534, "hostID": 0, "size": 1})
     result = box.run()
     assert result.stdout == ""
