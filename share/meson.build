@@ -45,3 +45,4 @@ install_emptydir(etcdir / 'runmoat/profiles', install_mode: 'rwxr-xr-x')
 # Side by side as in the source, so that the links between them hold.
 install_subdir('../docs', install_dir: datadir / 'doc/runmoat')
 install_subdir('../examples', install_dir: datadir / 'doc/runmoat')
+install_data('../README.md', '../CONTRIBUTING.md', install_dir: datadir / 'doc/runmoat')
