@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "oci/rewrite.h"
 
 #define SNAPSHOT_FILES "files"
 #define SNAPSHOT_UNSEALED "unsealed"
@@ -34,7 +35,8 @@ struct restoration {
 MUST_CHECK int snapshot_pack(int scratch, const char *id, int archive, uint64_t most,
                              struct error *err);
 /* For the monitor, between stage_create and stage_add_container. */
-MUST_CHECK int snapshot_unpack(const char *path, const char *id, struct error *err);
+MUST_CHECK int snapshot_unpack(const struct restoration *restoration, const char *id,
+                               const struct plan *plan, struct error *err);
 /* Makes a seal outlast a power cut, after which the session wakes from `directory` again. It needs
  * no free space. */
 MUST_CHECK int snapshot_mark_sealed(const char *directory);

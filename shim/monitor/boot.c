@@ -72,7 +72,7 @@ static int build_stage(struct sandbox *sandbox, struct bundle *bundle, struct er
     if (r >= 0 && keeps)
         r = keep_load(&sandbox->keep, monitor->state, err);
     if (r >= 0 && restoration)
-        r = snapshot_unpack(restoration->files, monitor->state->id, err);
+        r = snapshot_unpack(restoration, monitor->state->id, sandbox->plan, err);
     if (r >= 0 && monitor->uses_agent)
         r = load_names(sandbox, err);
     if (r >= 0)

@@ -226,6 +226,15 @@ def test_a_session_wakes_with_whatever_it_has_made_of_etc():
             assert session.sh(look)["stdout"] == before["stdout"]
 
 
+def test_a_link_in_the_way_of_a_mount_is_moved_aside():
+    with Session(Caller(profile="agent")) as session:
+        session.sh("echo kept >file; mv /workspace /other; ln -s /other /workspace")
+        assert session("sleep")["reason"] == "exited"
+        result = session.sh("cat /workspace.moved-*/file; ls -d in")
+        assert (result["stdout"], result["restarted"]) == ("kept\nin\n", True), result
+        assert "/workspace" in result["stderr"]
+
+
 def cut_the_power():
     for signal_number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in processes():
