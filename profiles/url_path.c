@@ -115,16 +115,24 @@ static bool accept_span(struct span *text, struct span start)
            span_skip(text, start.size);
 }
 
+static bool is_only_dots(struct span name)
+{
+    while (span_accept(&name, "."))
+        continue;
+    return name.size == 0;
+}
+
 static bool segment_matches(struct span pattern, struct span segment)
 {
     struct span before, middle;
     if (span_is(pattern, "*"))
         return segment.size > 0;
-    /* Only a name, since a server may stop reading at a ":" or a ";" and never see the rest. */
+    /* Only a name, and not dots alone, since a server may stop reading at a ":" or a ";" and never
+     * see the rest. */
     if (span_take_until(&pattern, '*', &before) &&
         (!accept_span(&segment, before) || segment.size < pattern.size ||
          !span_take(&segment, segment.size - pattern.size, &middle) ||
-         !span_is_alnum(middle, "-._~@+")))
+         !span_is_alnum(middle, "-._~@+") || is_only_dots(middle)))
         return false;
     return accept_span(&segment, pattern) && segment.size == 0;
 }

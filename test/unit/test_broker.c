@@ -86,7 +86,9 @@ TEST(a_star_within_a_segment_is_one_name)
         "/models/:run",         "/models/a:runs",        "/models/a/b:run",
         "/models/a:delete:run", "/models/a:delete;:run", "/models/a%3Adelete:run",
         "/models/a%3Arun",      "/models/a:run/b",       "/models/a",
+        "/models/.:run",        "/models/..:run",        "/models/%2e%2E:run",
     };
+    assert_true(allows("/models/*:run", "/models/..a:run"));
     assert_true(allows("/models/*:run", "/models/large-2.5@001:run"));
     for (size_t i = 0; i < LENGTH(others); i++)
         if (allows("/models/*:run", others[i]))
