@@ -26,6 +26,7 @@ struct broker_call {
     struct target target;
     struct traffic traffic;
     struct buffer secret; /* empty unless one goes to this upstream */
+    bool left_upstream;   /* another host has had a say in what is asked for */
 
     unsigned status; /* what the sandbox got, or is to get with `err` */
     bool answered;   /* a response has begun, so it is too late for another */
@@ -45,7 +46,7 @@ MUST_CHECK int call_refuse_size(struct broker_call *call, uint64_t response_limi
 /* Counts one against limits.calls_per_minute. */
 MUST_CHECK int upstream_charge_rate(struct broker_call *call);
 /* Connects, and sends a head of `headers` and the secret. The secret goes only to the broker's own
- * upstream. */
+ * upstream, and never once the call has left it. */
 MUST_CHECK int upstream_begin(struct broker_call *call, const struct url *url, const char *method,
                               const char *target, const char *headers);
 MUST_CHECK int upstream_receive_head(struct broker_call *call, struct http_head **ret);

@@ -47,6 +47,15 @@ static int follow(struct broker_call *call, const struct http_head *response, st
     return 0;
 }
 
+static int refuse_status(struct broker_call *call, const struct url *url, unsigned status)
+{
+    const struct broker *config = call->broker->config;
+    bool withheld = config->header && call->left_upstream && broker_is_upstream(config, url);
+    return call_refuse(
+        call, status == 404 ? 404 : 502, -EPROTO, "the mirror answered with status %u%s", status,
+        withheld ? " (it got no secret, since one of the file_origins led to it)" : "");
+}
+
 /* Up to the head of a response with status 200. */
 static int request(struct broker_call *call, struct url *url, const char *accept,
                    struct http_head **ret)
@@ -63,8 +72,7 @@ static int request(struct broker_call *call, struct url *url, const char *accept
         if (r < 0 || (*ret)->status == 200)
             break;
         if (!is_redirect((*ret)->status))
-            return call_refuse(call, (*ret)->status == 404 ? 404 : 502, -EPROTO,
-                               "the mirror answered with status %u", (*ret)->status);
+            return refuse_status(call, url, (*ret)->status);
         if (redirects == REDIRECTS_MAX)
             return fail(&call->err, -ELOOP, "the mirror redirected more than %d times",
                         REDIRECTS_MAX);

@@ -1,7 +1,5 @@
 /* The gate for npm: a registry, made from the lock file alone. The mirror is asked only for
  * tarballs. */
-#include <string.h>
-
 #include "base/text.h"
 #include "gateway/brokers/download.h"
 #include "gateway/brokers/gate.h"
@@ -53,11 +51,9 @@ static int serve_versions(struct broker_call *call, const struct locked_package 
  * that was made against another registry must not lead the gate away from its own. */
 static bool is_on_mirror(const struct broker *config, const struct url *url)
 {
-    struct span base = config->upstream.rest;
     if (!broker_is_upstream(config, url))
         return broker_has_origin(config, url);
-    return url->rest.size > base.size && memcmp(url->rest.data, base.data, base.size) == 0 &&
-           url->rest.data[base.size] == '/';
+    return link_is_beneath(&config->upstream, url);
 }
 
 static struct url find_tarball(struct broker_call *call, const struct locked_package *package)

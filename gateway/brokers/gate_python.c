@@ -6,6 +6,7 @@
 #include "gateway/brokers/gate.h"
 #include "gateway/brokers/index_page.h"
 #include "gateway/brokers/mask.h"
+#include "gateway/monitor.h"
 #include "gateway/report.h"
 #include "profiles/url_path.h"
 
@@ -27,6 +28,9 @@ struct project {
     struct pin *pins;
     struct arena arena;
     struct offered_file *offers; /* from the mirror's page, when it was last read */
+    bool left_upstream;          /* on the way to that page, so its links get no secret */
+    bool is_cut;                 /* that page had more than OFFERS_MAX */
+    bool cut_was_reported;
     struct project *next;
 };
 
@@ -94,23 +98,49 @@ static void forget_offers(struct project *project)
 {
     arena_free(&project->arena);
     project->offers = NULL;
+    project->is_cut = false;
 }
 
-/* An empty page would leave the user to guess why pip finds no version. */
+static void report_cut(const struct broker_call *call, struct project *project)
+{
+    project->is_cut = true;
+    if (project->cut_was_reported)
+        return;
+    project->cut_was_reported = true;
+    monitor_send_text("notice", "text",
+                      arena_printf(call->arena,
+                                   "%s offers only the first %d pinned files of %s (an operator "
+                                   "can pin fewer in the broker's requirements)",
+                                   call->broker->config->name, OFFERS_MAX, project->name));
+}
+
+/* An empty page would leave the user to guess why pip finds no version. Other tasks run meanwhile,
+ * and the gate's turn keeps them from the offers. */
 static int keep_offers(struct broker_call *call, struct project *project, struct index_page *page)
 {
     ARENA(scratch);
+    struct index_link link;
     size_t links = 0, offers = 0;
+    int r;
     forget_offers(project);
-    for (struct index_link link; index_page_next(page, &scratch, &link); links++) {
-        if (!is_pinned(project, link.file, link.sha256))
+    project->left_upstream = call->left_upstream;
+    while ((r = index_page_step(page, &scratch, &link, &call->err)) > 0) {
+        if ((r = task_share()) < 0) {
+            r = fail_code(&call->err, r, "it was not read to its end");
+            break;
+        }
+        links += link.file != NULL;
+        if (!link.file || !is_pinned(project, link.file, link.sha256))
             continue;
         if (++offers > OFFERS_MAX) {
-            forget_offers(project);
-            return fail(&call->err, -E2BIG, "the mirror's page has more than %d pinned files",
-                        OFFERS_MAX);
+            report_cut(call, project);
+            break;
         }
         keep_offer(project, &link);
+    }
+    if (r < 0) {
+        forget_offers(project);
+        return fail_within(&call->err, r, "the mirror's page");
     }
     if (links == 0)
         return fail(
@@ -173,8 +203,13 @@ static int serve_file(struct broker_call *call, struct project *project, const c
     const struct offered_file *offer = project->offers;
     while (offer && !text_is(offer->link.file, file))
         offer = offer->next;
+    if (!offer && project->is_cut)
+        return call_refuse(call, 404, DENIED_PACKAGE,
+                           "that file is not among the first %d pinned files on the mirror's page",
+                           OFFERS_MAX);
     if (!offer)
         return call_refuse(call, 404, DENIED_PACKAGE, "that file is not in the requirements");
+    call->left_upstream = project->left_upstream;
     return download_file(
         call, &(struct wanted_file){ offer->link.url, SHA256_IN_HEX, is_offered_hash, offer });
 }

@@ -11,7 +11,9 @@
 
 enum {
     VALUES_MAX = 500000, /* a file takes about 14 */
-    FILE_NAME_MAX = 255
+    FILE_NAME_MAX = 255,
+    ATTRIBUTES_MAX = 64, /* that are read of one anchor */
+    TAGS_PER_STEP = 256
 };
 
 static void skip_spaces(struct span *text)
@@ -56,7 +58,7 @@ static char *unescape(struct arena *arena, struct span text)
 }
 
 /* `name` is the file's, if the page gives it apart from the URL. */
-static bool set_url(struct arena *arena, const struct url *base, const char *href, const char *name,
+static void set_url(struct arena *arena, const struct url *base, const char *href, const char *name,
                     struct index_link *link)
 {
     BUFFER(file);
@@ -64,14 +66,13 @@ static bool set_url(struct arena *arena, const struct url *base, const char *hre
     if (digits && !link->sha256)
         link->sha256 = sha256_normalise(arena, span_of_text(digits));
     if (!link_resolve(arena, base, span_of_text(href), &link->url))
-        return false;
+        return;
     struct span query = link->url.rest, path = span_take_before(&query, "?");
     if (!url_decode(span_of_text(name ?: path_name(arena_copy(arena, path.data, path.size))),
                     &file) ||
         file.size > FILE_NAME_MAX || !span_is_alnum(span_of(file.data, file.size), "-_.+!"))
-        return false;
+        return;
     link->file = arena_strdup(arena, file.data);
-    return true;
 }
 
 static void set_python(struct arena *arena, struct span versions, struct index_link *link)
@@ -87,43 +88,52 @@ static void set_python(struct arena *arena, struct span versions, struct index_l
     link->requires_python = arena_strdup(arena, escaped.data);
 }
 
-static bool next_anchor(struct index_page *page, struct arena *scratch, struct index_link *ret)
+static void read_anchor(struct index_page *page, struct arena *scratch, struct index_link *link)
 {
-    for (struct span before; span_take_until(&page->html, '<', &before);) {
-        if (!span_is_nocase(span_take_before(&page->html, "<> \t\r\n"), "a"))
-            continue;
-        struct span name, value, href = { 0 }, python = { 0 };
-        while (take_attribute(&page->html, &name, &value)) {
-            if (span_is_nocase(name, "href"))
-                href = span_trim(value);
-            else if (span_is_nocase(name, "data-requires-python"))
-                python = value;
-        }
-        arena_free(scratch);
-        *ret = (struct index_link){ 0 };
-        set_python(scratch, python, ret);
-        if (href.size <= LINK_SIZE_MAX &&
-            set_url(scratch, page->url, unescape(scratch, href), NULL, ret))
-            return true;
+    struct span name, value, href = { 0 }, python = { 0 };
+    for (int i = 0; i < ATTRIBUTES_MAX && take_attribute(&page->html, &name, &value); i++) {
+        if (span_is_nocase(name, "href"))
+            href = span_trim(value);
+        else if (span_is_nocase(name, "data-requires-python"))
+            python = value;
     }
-    return false;
+    set_python(scratch, python, link);
+    if (href.size <= LINK_SIZE_MAX)
+        set_url(scratch, page->url, unescape(scratch, href), NULL, link);
 }
 
-bool index_page_next(struct index_page *page, struct arena *scratch, struct index_link *ret)
+static void read_entry(struct index_page *page, struct arena *scratch, struct index_link *link)
 {
-    while (page->file) {
-        const struct json *file = page->file;
-        page->file = file->next;
-        const char *sha256 = json_get_string(json_get(file, "hashes"), "sha256");
-        arena_free(scratch);
-        *ret =
-            (struct index_link){ .sha256 = sha256_normalise(scratch, span_of_text(sha256 ?: "")) };
-        set_python(scratch, span_of_text(json_get_string(file, "requires-python") ?: ""), ret);
-        if (set_url(scratch, page->url, json_get_string(file, "url") ?: "",
-                    json_get_string(file, "filename"), ret))
-            return true;
+    const struct json *file = page->file;
+    page->file = file->next;
+    const char *sha256 = json_get_string(json_get(file, "hashes"), "sha256");
+    link->sha256 = sha256_normalise(scratch, span_of_text(sha256 ?: ""));
+    set_python(scratch, span_of_text(json_get_string(file, "requires-python") ?: ""), link);
+    set_url(scratch, page->url, json_get_string(file, "url") ?: "",
+            json_get_string(file, "filename"), link);
+}
+
+int index_page_step(struct index_page *page, struct arena *scratch, struct index_link *ret,
+                    struct error *err)
+{
+    arena_free(scratch);
+    *ret = (struct index_link){ 0 };
+    if (page->file) {
+        read_entry(page, scratch, ret);
+        return 1;
     }
-    return next_anchor(page, scratch, ret);
+    for (int i = 0; i < TAGS_PER_STEP; i++) {
+        struct span before;
+        if (!span_take_until(&page->html, '<', &before))
+            return 0;
+        if (!span_is_nocase(span_take_before(&page->html, "<> \t\r\n"), "a"))
+            continue;
+        if (++page->anchors > ANCHORS_MAX)
+            return fail(err, -E2BIG, "it has more than %d links", ANCHORS_MAX);
+        read_anchor(page, scratch, ret);
+        break;
+    }
+    return 1;
 }
 
 int index_page_open(struct arena *arena, struct span text, const struct url *url,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "profiles/url_path.h"
 
 /* Servers do send spaces and UTF-8 as they are. */
 static bool escape(struct span link, struct buffer *out)
@@ -88,4 +89,13 @@ bool link_resolve(struct arena *arena, const struct url *base, struct span link,
         return false;
     *ret = url;
     return true;
+}
+
+bool link_is_beneath(const struct url *base, const struct url *url)
+{
+    BUFFER(canonical);
+    struct span query = url->rest, path = span_take_before(&query, "?"), start;
+    return span_take(&path, base->rest.size, &start) &&
+           memcmp(start.data, base->rest.data, start.size) == 0 &&
+           url_path_canonical(path, &canonical);
 }

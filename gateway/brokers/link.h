@@ -13,3 +13,6 @@ enum {
  * anything but http and https with no password, and past LINK_SIZE_MAX. */
 MUST_CHECK bool link_resolve(struct arena *arena, const struct url *base, struct span link,
                              struct url *ret);
+
+/* Whether the path of `url` lies beneath that of `base`, however a server reads its escapes. */
+bool link_is_beneath(const struct url *base, const struct url *url);

@@ -29,7 +29,8 @@ static int fetch_secret(struct broker_call *call, const struct url *url)
 {
     const struct broker *config = call->broker->config;
     buffer_free(&call->secret);
-    if (!config->header || !broker_is_upstream(config, url))
+    call->left_upstream |= !broker_is_upstream(config, url);
+    if (!config->header || call->left_upstream)
         return 0;
     int r = monitor_fetch_secret(call->gateway, config->name, &call->secret, &call->err);
     if (r < 0)

@@ -114,6 +114,42 @@ def test_files_come_only_from_listed_origins_and_without_the_secret(client, inte
     assert internet.requests[-1].headers["Authorization"] is None
 
 
+def test_a_file_origin_cannot_choose_a_request_that_has_the_secret(client, internet):
+    away, back = "https://other.example.test/away", "https://www.example.test"
+    page, file = "/simple/leaf/", f"/packages/{LEAF[0]}"
+
+    def fetch(pages):
+        internet.pages = packages.python_index(LEAF) | pages
+        internet.requests.clear()
+        client.get(GATE, page)
+        response = client.get(GATE, f"/files/leaf/{LEAF[0]}")
+        return response, [one.path for one in internet.requests if one.headers["Authorization"]]
+
+    admin = {"/admin": lambda handler: handler.reply(b"log in", 401)}
+    response, with_secret = fetch(
+        {file: redirect(away), "/away": redirect(f"{back}/admin")} | admin
+    )
+    assert b"it got no secret" in response and with_secret == [page, file]
+    response, with_secret = fetch({page: redirect(away), "/away": html(f"<a href={back}{file}>")})
+    assert response.endswith(LEAF[1]) and with_secret == [page]
+    response, with_secret = fetch({})
+    assert response.endswith(LEAF[1]) and with_secret == [page, file]
+
+
+@pytest.mark.parametrize("count", [512, 513])
+def test_the_first_512_pinned_files_are_served_and_a_cut_is_reported(docker, internet, count):
+    names = [f"leaf-1.0-{number}.whl" for number in range(513)]
+    internet.pages = {f"/simple/leaf/{name}": LEAF[1] for name in names}
+    internet.pages["/simple/leaf/"] = html("".join(f"<a href={name}>" for name in names[:count]))
+    script = f"""for _ in 1 2; do wget -qO- http://{GATE}/simple/leaf/ | grep -c href; done
+        wget -qO- http://{GATE}/files/leaf/{names[511]} | wc -c
+        wget -qO- http://{GATE}/files/leaf/{names[512]}"""
+    result = docker.sh(script, profile=gate(internet))
+    assert result.stdout.split() == ["512", "512", str(len(LEAF[1]))]
+    assert result.stderr.count("offers only the first 512 pinned files of leaf") == count - 512
+    assert ("not among the first 512" in result.stderr) == (count > 512)
+
+
 def test_pip_installs_from_a_mirror_like_a_clouds(client, internet, audit):
     """One page is JSON and the other has moved, both are compressed, and the files are signed."""
     signed = "/blobs//7%2f?signature=a%3d/../b"
@@ -159,7 +195,6 @@ def test_a_redirect_leads_nowhere_else(client, internet, location, status, why, 
 
 def test_a_page_that_is_of_no_use_does_not_pass_for_an_empty_one(client, internet):
     good = packages.json_page(LEAF)
-    many = "".join(f'<a href="leaf-1.0-{number}.whl">' for number in range(513))
     for page, status, why in (
         (encoded(gzip.compress(good)), 200, LEAF[0]),
         (encoded(gzip.compress(good)[:-4]), 502, "damaged"),
@@ -168,7 +203,7 @@ def test_a_page_that_is_of_no_use_does_not_pass_for_an_empty_one(client, interne
         (good[:-1], 502, "not valid JSON"),
         (b'{"error": "log in"}', 502, "PEP 691"),
         (html("<p>Log in"), 502, "links to no file"),
-        (html(many), 502, "more than 512"),
+        (html("<a>" * 250_001), 502, "more than 250000 links"),
         (packages.json_page(NEWER_LEAF), 404, "has a pinned version"),
     ):
         internet.pages["/simple/leaf/"] = page

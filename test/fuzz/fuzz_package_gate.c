@@ -52,6 +52,8 @@ static void check_links(struct span text)
     if (link_resolve(&arena, &base, text, &url)) {
         check_target((const char *)url.rest.data);
         REQUIRE(memmem(text.data, text.size, "//", 2) || endpoint_is(&url.origin, &base.origin));
+        if (link_is_beneath(&(struct url){ .rest = span_of_text("/simple") }, &url))
+            REQUIRE(strncmp((const char *)url.rest.data, "/simple/", 8) == 0);
         if (link_resolve(&arena, &url, text, &again))
             check_target((const char *)again.rest.data);
     }
@@ -59,7 +61,9 @@ static void check_links(struct span text)
     struct index_page page;
     if (index_page_open(&arena, text, &base, &page, &err) < 0)
         return;
-    for (struct index_link link; index_page_next(&page, &scratch, &link);) {
+    for (struct index_link link; index_page_step(&page, &scratch, &link, &err) > 0;) {
+        if (!link.file)
+            continue;
         check_target((const char *)link.url.rest.data);
         REQUIRE(link.file[0] && !strpbrk(link.file, "/\"<>&#? "));
         REQUIRE(!link.sha256 || strlen(link.sha256) == SHA256_DIGITS);

@@ -50,6 +50,71 @@ TEST(a_loose_requirement_is_an_error_with_its_line)
     }
 }
 
+static bool next_link(struct index_page *page, struct arena *scratch, struct index_link *link)
+{
+    int r;
+    while ((r = index_page_step(page, scratch, link, &err)) > 0 && !link->file)
+        continue;
+    assert_true(r >= 0);
+    return r > 0;
+}
+
+/* The number of steps that a page of `count` copies of `tag` takes, or its error. */
+static int count_steps(const char *tag, int count)
+{
+    ARENA(scratch);
+    BUFFER(text);
+    struct url base;
+    struct index_page page;
+    struct index_link link;
+    for (int i = 0; i < count; i++)
+        buffer_append_text(&text, tag);
+    assert_true(url_parse(span_of_text("https://mirror/simple/a/"), &base));
+    assert_int_equal(index_page_open(&scratch, span_of_text(text.data), &base, &page, &err), 0);
+    int r, steps = 0;
+    while ((r = index_page_step(&page, &scratch, &link, &err)) > 0)
+        steps++;
+    return r < 0 ? r : steps;
+}
+
+TEST(a_page_is_read_in_short_steps_and_even_useless_links_count)
+{
+    assert_true(count_steps("<p>", 10000) > 10);
+    assert_int_equal(count_steps("<a>", ANCHORS_MAX), ANCHORS_MAX);
+    assert_int_equal(count_steps("<a>", ANCHORS_MAX + 1), -E2BIG);
+    assert_contains(err.text, "more than 250000 links");
+}
+
+static bool is_beneath(const char *upstream, const char *link)
+{
+    ARENA(arena);
+    struct url base, url;
+    assert_true(url_parse(span_of_text(upstream), &base));
+    assert_true(link_resolve(&arena, &base, span_of_text(link), &url));
+    return link_is_beneath(&base, &url);
+}
+
+TEST(no_spelling_of_a_dot_segment_is_beneath_the_upstream)
+{
+    static const char *const outside[] = {
+        "/npm",
+        "/npmx/a",
+        "/npm/../api",
+        "/npm/%2e%2e/api",
+        "/npm/.%2E/api",
+        "/npm/..%2fapi",
+        "/npm/a%2F..%2F..%2Fapi",
+        "/npm/..%5capi",
+        "/npm/..;/api",
+        "/npm/%252e%252e/api",
+    };
+    for (size_t i = 0; i < LENGTH(outside); i++)
+        if (is_beneath("https://m/npm", outside[i]))
+            fail_msg("%s passed", outside[i]);
+    assert_true(is_beneath("https://m/npm", "/npm/@corp%2fui/-/ui-1.0.0.tgz?s=/../%25"));
+    assert_true(is_beneath("https://m", "/a.tgz"));
+}
+
 TEST(links_are_resolved_and_odd_ones_passed_over)
 {
     static const char *const expected[][3] = {
@@ -70,14 +135,14 @@ TEST(links_are_resolved_and_odd_ones_passed_over)
     struct index_page page;
     assert_int_equal(index_page_open(&scratch, text, &base, &page, &err), 0);
     for (size_t i = 0; i < LENGTH(expected); i++) {
-        assert_true(index_page_next(&page, &scratch, &link));
+        assert_true(next_link(&page, &scratch, &link));
         assert_string_equal(endpoint_format(&link.url.origin, 0).text, expected[i][0]);
         assert_true(span_is(link.url.rest, expected[i][1]));
         assert_string_equal(link.file, expected[i][2]);
         assert_true((link.sha256 != NULL) == (i == 0) &&
                     (link.requires_python != NULL) == (i == 0));
     }
-    assert_false(index_page_next(&page, &scratch, &link));
+    assert_false(next_link(&page, &scratch, &link));
 }
 
 TEST(every_line_end_gives_the_same_pins)
@@ -209,12 +274,12 @@ TEST(a_page_in_json_gives_the_same_links_however_long_it_is)
     struct index_link link;
     assert_true(url_parse(span_of_text("https://mirror/simple/a/"), &base));
     assert_int_equal(index_page_open(&arena, span_of_text(text.data), &base, &page, &err), 0);
-    assert_true(index_page_next(&page, &scratch, &link));
+    assert_true(next_link(&page, &scratch, &link));
     assert_true(span_is(link.url.rest, "/blob/7?a&amp;"));
     assert_string_equal(link.file, "a-1.whl");
     assert_string_equal(link.sha256, HASH);
     assert_string_equal(link.requires_python, "&gt;=3");
-    assert_false(index_page_next(&page, &scratch, &link));
+    assert_false(next_link(&page, &scratch, &link));
 
     static const char *const bad[] = {
         "{\"error\": \"hunter2\"}",
@@ -263,6 +328,8 @@ int main(void)
         cmocka_unit_test(requirements_are_read_as_the_tools_write_them),
         cmocka_unit_test(a_loose_requirement_is_an_error_with_its_line),
         cmocka_unit_test(links_are_resolved_and_odd_ones_passed_over),
+        cmocka_unit_test(a_page_is_read_in_short_steps_and_even_useless_links_count),
+        cmocka_unit_test(no_spelling_of_a_dot_segment_is_beneath_the_upstream),
         cmocka_unit_test(every_line_end_gives_the_same_pins),
         cmocka_unit_test(a_lock_file_is_read_as_npm_writes_it),
         cmocka_unit_test(a_loose_entry_of_a_lock_file_is_an_error_with_its_name),
