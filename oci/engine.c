@@ -199,7 +199,7 @@ static bool needs_nerdctls_hook(const struct rewrite *rw)
 {
     const char *networks = json_get_string(rw->annotations, "nerdctl/networks");
     return networks && !text_is(networks, "[\"none\"]") && !rw->plan.host_network &&
-           !rw->plan.network_path;
+           !rw->plan.network_path && profile_uses_network(rw->profile);
 }
 
 int pass_hooks(struct rewrite *rw)

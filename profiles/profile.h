@@ -75,6 +75,13 @@ struct profile {
     struct pod_policy pods;
 };
 
+/* Whether anything at all can pass in or out. */
+static inline bool profile_uses_network(const struct profile *profile)
+{
+    return profile->network.allow_count > 0 || profile->network.inbound_count > 0 ||
+           profile->network.peers || profile->brokers.count > 0 || profile->job.ask;
+}
+
 /* Loads a profile by name or, if it holds a slash, by path, with those that it extends. */
 MUST_CHECK int profile_load(struct arena *arena, const char *name, struct profile *ret,
                             struct error *err);

@@ -38,12 +38,6 @@ static int store_settings(const struct profile *profile, const struct gateway_se
     return fd_from_bytes("settings", text.data, text.size);
 }
 
-static bool needs_dialler(const struct profile *profile)
-{
-    return profile->network.allow_count > 0 || profile->network.inbound_count > 0 ||
-           profile->network.peers || profile->brokers.count > 0 || profile->job.ask;
-}
-
 /* Our end does not block. */
 static int open_pair(int *ret_ours, int *ret_theirs)
 {
@@ -63,7 +57,7 @@ static int spawn_with(struct supervisor *supervisor, const struct gateway_setup 
     const char *argv[] = {
         FENCE_PROGRAM,
         profile->brokers.count > 0 ? GATEWAY_PROGRAM_WITH_BROKERS : GATEWAY_PROGRAM,
-        needs_dialler(profile) ? DIALLER_PROGRAM : NULL,
+        profile_uses_network(profile) ? DIALLER_PROGRAM : NULL,
         NULL,
     };
     for (const char **word = argv; *word; word++) {
@@ -76,7 +70,7 @@ static int spawn_with(struct supervisor *supervisor, const struct gateway_setup 
     int r = fds[GATEWAY_FD_SETTINGS] = store_settings(profile, setup);
     if (r >= 0)
         r = open_pair(&supervisor->control, &fds[GATEWAY_FD_CONTROL]);
-    if (r >= 0 && needs_dialler(profile))
+    if (r >= 0 && profile_uses_network(profile))
         r = open_pair(&supervisor->dialler, &fds[FENCE_FD_MONITOR]);
     int errors[2];
     if (r >= 0 && pipe2(errors, O_CLOEXEC | O_NONBLOCK) < 0)

@@ -25,11 +25,14 @@ def test_cri_o_is_refused_and_its_annotations_from_podman_are_not(bundle):
     assert box.run().stdout == "ran\n"
 
 
-def test_nerdctl_is_refused_if_it_would_attach_a_network(bundle):
-    box = bundle("echo", "ran")
+def test_nerdctl_is_refused_if_the_profile_needs_its_network(bundle):
+    closed = bundle("echo", "ran")
+    box = bundle("echo", "ran", profile={"network": {"allow": ["a.example.test:443"]}})
     hook = {"path": "/bin/false", "args": ["nerdctl", "internal", "oci-hook", "createRuntime"]}
-    box.spec["hooks"] = {"createRuntime": [hook]}
-    box.spec["annotations"] = {"nerdctl/networks": json.dumps(["bridge"])}
+    for one in (closed, box):
+        one.spec["hooks"] = {"createRuntime": [hook]}
+        one.spec["annotations"] = {"nerdctl/networks": json.dumps(["bridge"])}
+    assert closed.run().stdout == "ran\n"
     check_refused(box, "nerdctl's networks are not supported")
     box.spec["annotations"] = {"nerdctl/networks": json.dumps(["none"])}
     assert box.run().stdout == "ran\n"
