@@ -131,6 +131,7 @@ launcher_sources = channel_shared_sources + files(
     'guest/launcher/privileges.c',
     'guest/launcher/processes.c',
     'guest/launcher/seal.c',
+    'guest/launcher/spare.c',
 )
 openssl = dependency('openssl', version: '>= 3.0')
 

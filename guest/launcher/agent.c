@@ -51,22 +51,33 @@ static void mark_special_results(void)
     mark_special_files(AT_FDCWD, "/workspace/out", 1, &budget);
 }
 
-static _Noreturn void become(const struct run *run, const int *fds, int fd_count, int blocked)
+void agent_enter(const int *fds, int fd_count)
 {
-    sigset_t mask;
-    sigemptyset(&mask);
-    if (blocked)
-        sigaddset(&mask, blocked);
     /* A session of its own, by which end_session tells it from the other commands. */
-    if (setsid() < 0 ||
-        setrlimit(RLIMIT_NPROC, &(struct rlimit){ run->processes, run->processes }) < 0)
+    if (setsid() < 0)
         _exit(LAUNCHER_FAILED);
     /* The agent holds 0 to 3 for good. So none is overwritten before it has been copied. */
     for (int i = 0; i < fd_count; i++)
         if ((fds[i] == i ? fcntl(i, F_SETFD, 0) : dup2(fds[i], i)) < 0)
             _exit(LAUNCHER_FAILED);
+}
+
+void agent_execute(const struct run *run, int blocked)
+{
+    sigset_t mask;
+    sigemptyset(&mask);
+    if (blocked)
+        sigaddset(&mask, blocked);
+    if (setrlimit(RLIMIT_NPROC, &(struct rlimit){ run->processes, run->processes }) < 0)
+        _exit(LAUNCHER_FAILED);
     sigprocmask(SIG_SETMASK, &mask, NULL);
     execute((char **)run->args);
+}
+
+static _Noreturn void become(const struct run *run, const int *fds, int fd_count, int blocked)
+{
+    agent_enter(fds, fd_count);
+    agent_execute(run, blocked);
 }
 
 pid_t agent_spawn(const struct run *run, const int *fds, int fd_count, int blocked)
@@ -80,23 +91,34 @@ pid_t agent_spawn(const struct run *run, const int *fds, int fd_count, int block
     return pid < 0 ? negative_errno() : pid;
 }
 
-static int start(struct channel *channel, const struct frame *frame, const struct run *run)
+int agent_make_streams(int *ours, int *theirs, size_t count)
 {
-    int ours[STREAM_COUNT] = { -1, -1, -1, -1 }, theirs[STREAM_COUNT] = { -1, -1, -1, -1 }, r = 0;
-    bool for_cells = strcmp(run->args[0], CELL_COMMAND) == 0;
-    for (size_t i = 0; r >= 0 && i < (for_cells ? STREAM_COUNT : STREAM_RECORDS); i++) {
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < count; i++) {
         int ends[2] = { -1, -1 };
         r = pipe2(ends, O_CLOEXEC) < 0 ? negative_errno() : fd_set_nonblocking(ends[i == 0]);
         ours[i] = ends[i == 0];
         theirs[i] = ends[i > 0];
     }
+    return r;
+}
+
+static int start(struct channel *channel, const struct frame *frame, const struct run *run)
+{
+    int ours[STREAM_COUNT] = { -1, -1, -1, -1 }, theirs[STREAM_COUNT] = { -1, -1, -1, -1 };
+    bool for_cells = strcmp(run->args[0], CELL_COMMAND) == 0;
+    if (for_cells)
+        spare_dismiss();
+    pid_t pid = spare_run(frame->payload, ours);
+    int r = pid ? 0 : agent_make_streams(ours, theirs, for_cells ? STREAM_COUNT : STREAM_RECORDS);
     struct command *command = channel_add(channel, frame->command, ours);
     struct local *local = command->owner = must_calloc(1, sizeof(*local));
     local->is_job = run->is_job;
     if (r >= 0 && for_cells)
         return cells_add(command, frame->payload, theirs) ? 0 : -EPROTO;
 
-    pid_t pid = r < 0 ? r : agent_spawn(run, theirs, STREAM_RECORDS, 0);
+    if (pid == 0)
+        pid = r < 0 ? r : agent_spawn(run, theirs, STREAM_RECORDS, 0);
     for (size_t i = 0; i < STREAM_COUNT; i++)
         fd_close(&theirs[i]);
     local->pid = LARGER(pid, 0);
@@ -177,6 +199,7 @@ static void forget_finished(struct channel *channel)
 static void rehearse(const char *launcher)
 {
     const char *const args[] = { launcher, "--rehearse", NULL };
+    spare_make();
     pid_t pid = agent_spawn(&(struct run){ false, 1, args, args + 2 }, (int[]){ 2, 2, 2 }, 3, 0);
     if (pid > 0)
         waitpid(pid, NULL, 0);

@@ -1,5 +1,5 @@
 /* A workload's standard streams. The workload gets pipes or a terminal of our making, never the
- * engine's descriptors, and its output is counted and moved but never parsed. */
+ * engine's descriptors. Its output is counted and moved, and only searched for fixed phrases. */
 #pragma once
 
 #include "shim/ledger.h"
