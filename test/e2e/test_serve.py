@@ -188,6 +188,20 @@ def test_results_that_are_not_read_are_bounded_for_each_key_and_in_all():
     assert "withheld: the server has 2 MiB" in third["value"]
 
 
+def test_a_streams_claim_outlasts_the_head_of_a_smaller_message():
+    script = """
+        from types import SimpleNamespace as Thing
+        from runmoat.serve import wire
+        async def stream():
+            yield (200_000).to_bytes(5) + b"{}".ljust(200_000) + (2).to_bytes(5)
+            yield b"{}"
+        sizes, headers = [], {"content-type": "application/connect+json"}
+        state = Thing(claim=Thing(resize=sizes.append))
+        request = Thing(headers=headers, stream=stream, state=state)
+        print(len([one async for one in wire.read_messages(wire.Body, request)]), min(sizes))"""
+    assert in_package(script) == "2 200000"
+
+
 def test_bodies_are_bounded_for_each_key_and_in_all(server, sandbox):
     """Sixteen bodies of 4 MiB fill a key's room, and four such keys fill the server's."""
     others = [server.add_key(f"filler{n}") for n in range(3)]

@@ -189,7 +189,7 @@ async def read_unary(model: type[B], request: Request) -> B:
 async def read_messages(model: type[B], request: Request) -> AsyncIterator[B]:
     """Each message of a stream follows a byte of flags and its length in four."""
     _require_type(request, _STREAM_TYPE)
-    pending = bytearray()
+    pending, largest = bytearray(), 0
     async for chunk in request.stream():
         pending += chunk
         while len(pending) >= 5:
@@ -198,7 +198,8 @@ async def read_messages(model: type[B], request: Request) -> AsyncIterator[B]:
                 raise HTTPException(400, "the body is not a stream of uncompressed messages")
             if size > MESSAGE_BYTES:
                 raise HTTPException(413, f"a message is larger than {MESSAGE_BYTES} bytes")
-            request.state.claim.resize(size)
+            # The caller may still hold an earlier message.
+            request.state.claim.resize(largest := max(largest, size))
             if len(pending) < 5 + size:
                 break
             yield parse(model, bytes(pending[5 : 5 + size]))
