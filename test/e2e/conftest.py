@@ -200,6 +200,14 @@ def _remove_containers(request):
     engine.remove_created(keep=older)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _remove_profiles():
+    """They may name files that have gone, and doctor reads every profile."""
+    yield
+    for name in profiles.SLOTS:
+        (profiles.DIRECTORY / f"{name}.json").unlink(missing_ok=True)
+
+
 @pytest.fixture
 def profile():
     """Names are reused, so a file that the test rewrote goes too: it may be broken on purpose."""
