@@ -32,9 +32,12 @@ def release_of(pid):
 
 
 def metrics(cluster):
-    (pod,) = cluster.installers()
+    """Empty while one installer is replacing another."""
+    pods = cluster.installers()
+    if len(pods) != 1:
+        return ""
     try:
-        with urlopen(f"http://{pod['status']['podIP']}:9477/metrics.txt", timeout=30) as answer:
+        with urlopen(f"http://{pods[0]['status']['podIP']}:9477/metrics.txt", timeout=30) as answer:
             assert answer.headers.get_content_type() == "text/plain"
             return answer.read().decode()
     except (OSError, KeyError):

@@ -94,15 +94,18 @@ def test_nothing_of_a_denied_attempt_reaches_the_outer_side(client, internet):
     assert {PUBLIC, RESOLVER} <= seen
 
 
-def test_a_denial_does_not_wait_for_a_time_out(client):
-    """The best of many, so that a busy machine does not count."""
-    for attempt in (
-        ("exchange", "other.example.test", 7),
-        ("exchange", OTHER, 7),
-        ("exchange", WWW, 5432),
-        ("datagram", OTHER, 7, b"x"),
-    ):
-        assert min(client.seconds(*attempt) for _ in range(20)) < 0.1
+def test_a_denial_does_not_wait_for_a_time_out(docker, internet):
+    """The best of many, so that a busy machine does not count.
+
+    In the shared sandbox, the event that folds these repeats would turn up in a later test."""
+    with Client(docker, profile={"network": NETWORK}) as client:
+        for attempt in (
+            ("exchange", "other.example.test", 7),
+            ("exchange", OTHER, 7),
+            ("exchange", WWW, 5432),
+            ("datagram", OTHER, 7, b"x"),
+        ):
+            assert min(client.seconds(*attempt) for _ in range(20)) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -299,7 +302,10 @@ def test_tls_must_name_the_allowed_host(client, internet, audit):
     for name in ("other.example.test", None):
         assert client.handshake(WWW, 443, name) is not True
     assert client.exchange(WWW, 443, GET) in CUT_OR_REFUSED
-    reasons = wait_for(lambda: len(events := audit.events("connection")) == 3 and events)
+    fields = {"destination": f"{WWW}:443", "count": None}
+    reasons = wait_for(
+        lambda: len(events := audit.events("connection", **fields)) == 3 and events, audit.text
+    )
     for event, word in zip(reasons, ("other.example.test", "missing", "not TLS"), strict=True):
         assert event["verdict"] == "denied" and word in event["reason"]
     assert internet.connections == []
