@@ -23,23 +23,22 @@ static int check_file(const char *path)
     return errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ELOOP ? errno : 0;
 }
 
-static int search_path(const char *name)
+bool search_path(const char *name, char path[PATH_MAX])
 {
     for (const char *rest = getenv("PATH") ?: "/bin:/usr/bin";; rest++) {
-        char path[PATH_MAX];
         int size = (int)strcspn(rest, ":");
-        snprintf(path, sizeof(path), "%.*s%s%s", size, rest, size > 0 ? "/" : "", name);
-        if (check_file(path) == 0)
-            return 0;
+        if (snprintf(path, PATH_MAX, "%.*s%s%s", size, rest, size > 0 ? "/" : "", name) < PATH_MAX &&
+            check_file(path) == 0)
+            return true;
         rest += size;
         if (!*rest)
-            return ENOENT;
+            return false;
     }
 }
 
-int check_command(const char *name)
+int check_command(const char *name, bool found)
 {
-    unsigned char code = (unsigned char)(strchr(name, '/') ? check_file(name) : search_path(name));
+    unsigned char code = found ? 0 : strchr(name, '/') ? (unsigned char)check_file(name) : ENOENT;
     bool reported = write(REPORT_FD, &code, 1) == 1;
     close(REPORT_FD);
     return reported ? code : 0;

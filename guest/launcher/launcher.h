@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -17,9 +18,11 @@ int run_agent(const char *launcher, bool warm);
 /* call.c. Either of `directory` and the terminal's `size` may be empty. */
 int run_call(const char *directory, const char *size, char **command);
 
-/* check.c: writes one byte to descriptor 3 and closes it. That is 0, or the errno for which the
- * command cannot be executed. Returns the same. */
-int check_command(const char *name);
+/* check.c: finds the first executable file of that name on PATH. */
+bool search_path(const char *name, char path[PATH_MAX]);
+/* Writes one byte to descriptor 3 and closes it. That is 0, or the errno for which the command
+ * cannot be executed. Returns the same. `found` is what search_path gave. */
+int check_command(const char *name, bool found);
 
 /* seal.c */
 int run_seal(int argc);

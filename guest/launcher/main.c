@@ -54,9 +54,14 @@ static bool checking;
 
 void execute(char **command)
 {
-    int code = checking ? check_command(command[0]) : 0;
+    /* execvp would try each directory, and gVisor makes an address space for every try. */
+    char path[PATH_MAX];
+    bool found = !strchr(command[0], '/') && search_path(command[0], path);
+    int code = checking ? check_command(command[0], found) : 0;
     if (code != 0)
         _exit(code == ENOENT || code == ENOTDIR ? NOT_FOUND : NOT_EXECUTABLE);
+    if (found)
+        execvp(path, command);
     execvp(command[0], command);
     bool missing = errno == ENOENT || errno == ENOTDIR;
     fprintf(stderr, "runmoat: %s: %s\n", command[0],
