@@ -38,8 +38,8 @@ bool target_is_still_allowed(const struct network_policy *policy, const struct t
     struct address resolved;
     struct error ignored;
     if (!endpoint_has_name(to))
-        return egress_check_address(policy, to->address, to->port, false).verdict ==
-               VERDICT_ALLOWED;
+        return egress_check_address(policy, to->address, to->port, address_is_own(to->address))
+                   .verdict == VERDICT_ALLOWED;
     /* Any of these may be the one that was dialled. */
     for (size_t i = 0; i < names->count; i++)
         if (!names->derived[i] &&

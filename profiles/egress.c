@@ -58,17 +58,29 @@ bool egress_may_ask(const struct network_policy *policy, struct decision decisio
     return decision.verdict <= VERDICT_UNPICKED && !is_sealed(policy);
 }
 
-/* `rule` allows the name, or with a NULL name the address. */
+/* Whether a range is narrow enough to mean an address in it, of which check_class said `by_class`:
+ * 0.0.0.0/0 does not mean 10.0.0.1, and 172.17.0.0/16 does not mean the host. */
+static bool range_means(struct address_range range, struct decision by_class)
+{
+    if (by_class.reason == hosts_own.reason)
+        return range.bits == 128;
+    if (by_class.reason == not_public.reason)
+        return range_classify(range) == ADDRESS_PRIVATE;
+    return by_class.verdict == VERDICT_ALLOWED;
+}
+
+/* `rule` allows the name, or with a NULL name the address, which `by_class` is about. */
 static struct decision check_pick(const struct network_policy *policy,
                                   const struct egress_rule *rule, const char *name, bool completed,
-                                  struct address address, uint16_t port)
+                                  struct address address, struct decision by_class, uint16_t port)
 {
     const struct pick *pick = policy->pick;
     bool picked = !pick || pick->all;
     for (size_t i = 0; !picked && i < pick->destination_count; i++) {
         const struct egress_rule *item = &pick->destinations[i];
         picked = covers_port(item, port) && (name ? matches_name(&item->host, name, completed)
-                                                  : matches_address(&item->host, address));
+                                                  : matches_address(&item->host, address) &&
+                                                        range_means(item->host.range, by_class));
     }
     struct decision decision =
         picked ? (struct decision){ VERDICT_ALLOWED } : egress_unpicked(policy);
@@ -100,7 +112,8 @@ static struct decision check_name(const struct network_policy *policy, const cha
     for (size_t i = 0; i < policy->allow_count; i++) {
         const struct egress_rule *rule = &policy->allow[i];
         if (covers_port(rule, port) && matches_name(&rule->host, name, completed))
-            return check_pick(policy, rule, name, completed, (struct address){ 0 }, port);
+            return check_pick(policy, rule, name, completed, (struct address){ 0 },
+                              (struct decision){ 0 }, port);
     }
     return is_sealed(policy) ? egress_unpicked(policy) : unlisted;
 }
@@ -134,14 +147,11 @@ static struct decision check_class(const struct network_policy *policy, struct a
     return listed ? (struct decision){ VERDICT_ALLOWED } : not_public;
 }
 
-/* Whether a rule is narrow enough to mean an address that check_class refused: 0.0.0.0/0 does not
- * mean 10.0.0.1, and 172.17.0.0/16 does not mean the host. */
-static bool overrides(const struct egress_rule *rule, struct decision by_class)
+/* A rule for one of the host's addresses must also name one port. */
+static bool rule_means(const struct egress_rule *rule, struct decision by_class)
 {
-    if (by_class.reason == hosts_own.reason)
-        return rule->host.range.bits == 128 && rule->ports.first == rule->ports.last;
-    return by_class.reason == not_public.reason &&
-           range_classify(rule->host.range) == ADDRESS_PRIVATE;
+    return range_means(rule->host.range, by_class) &&
+           (by_class.reason != hosts_own.reason || rule->ports.first == rule->ports.last);
 }
 
 struct decision egress_check_address(const struct network_policy *policy, struct address address,
@@ -153,8 +163,8 @@ struct decision egress_check_address(const struct network_policy *policy, struct
         const struct egress_rule *rule = &policy->allow[i];
         if (!covers_port(rule, port) || !matches_address(&rule->host, address))
             continue;
-        if (by_class.verdict == VERDICT_ALLOWED || overrides(rule, by_class))
-            return check_pick(policy, rule, NULL, false, address, port);
+        if (rule_means(rule, by_class))
+            return check_pick(policy, rule, NULL, false, address, by_class, port);
         covered = true;
     }
     if (is_sealed(policy) && by_class.verdict != VERDICT_METADATA)

@@ -3,13 +3,14 @@
 import json
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 
 from lab import RUNMOAT, packages, run, stalls, standin, wait_for
 from lab.client import CUT_OR_REFUSED, Client
-from lab.internet import OTHER, PUBLIC, RESOLVER
+from lab.internet import HOST, OTHER, PRIVATE, PUBLIC, RESOLVER
 from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, Session
 from lab.sandbox import gateway_pids, kernel_pids, notices
 from lab.terminal import Terminal
@@ -251,6 +252,28 @@ def test_a_change_resets_only_what_it_no_longer_allows(docker, internet, audit):
         said = notices(box.logs().stderr)
         assert "runmoat: reset 4 open connections: the sandbox's network was narrowed" in said
     assert len(audit.events("connection", reason="the sandbox's pick no longer has it")) == 3
+
+
+@newest
+def test_a_wide_item_picks_no_address_that_needs_a_rule_of_its_own(docker, internet, audit):
+    internet.names[ELSE] = [PRIVATE]
+    wide, narrow = ["*:*", "0.0.0.0/0:*"], [f"{PRIVATE}:7", f"{HOST}:5999"]
+    with (
+        socket.create_server((HOST, 5999)) as server,
+        Client(docker, profile={"network": {"allow": wide + narrow}}) as client,
+    ):
+        server.settimeout(30)
+        network(client.container.id, "--allow", ",".join(wide + narrow))
+        for to in [(PUBLIC, 7), (PRIVATE, 7), (ELSE, 7), (HOST, 5999)]:
+            client.begin(*to, b"")
+        with server.accept()[0]:
+            wait_for(lambda: len(internet.connections) == 3)
+            network(client.container.id, "--allow", ",".join(wide))
+            assert changes(audit, "reset") == [(0,), (3,)]
+        assert [client.finish() for _ in range(3)] == ["ConnectionResetError"] * 3
+        assert client.exchange(PRIVATE, 7, b"x") in CUT_OR_REFUSED
+        assert client.exchange(ELSE, 7, b"x") in CUT_OR_REFUSED
+        assert client.exchange(PUBLIC, 7, b"x") == b"xbye"
 
 
 @newest

@@ -84,6 +84,22 @@ TEST(a_narrow_item_has_no_power_that_its_rule_lacks)
                          VERDICT_ALLOWED);
 }
 
+TEST(a_wide_item_has_no_power_that_it_would_lack_as_a_rule)
+{
+    ARENA(arena);
+    use_profile(&arena, "network",
+                "{'allow': ['0.0.0.0/0:*', '10.20.0.0/16:*', '10.20.0.1:22', '127.0.0.1:8080', "
+                "'127.0.0.1:8081']}");
+    assert_string_equal(use_pick(&arena, "0.0.0.0/0:*"), "");
+    assert_int_equal(check("203.0.113.1:22", false).verdict, VERDICT_ALLOWED);
+    assert_int_equal(check("10.20.0.5:5432", false).verdict, VERDICT_UNPICKED);
+    assert_int_equal(check("127.0.0.1:8080", false).verdict, VERDICT_UNPICKED);
+    assert_string_equal(use_pick(&arena, "10.20.0.0/24:*,127.0.0.1:8080-8081"), "");
+    assert_int_equal(check("10.20.0.5:5432", false).verdict, VERDICT_ALLOWED);
+    assert_int_equal(check("10.20.0.1:22", true).verdict, VERDICT_UNPICKED);
+    assert_int_equal(check("127.0.0.1:8081", false).verdict, VERDICT_ALLOWED);
+}
+
 static bool is_own(UNUSED struct address address)
 {
     return false;
@@ -142,6 +158,7 @@ int main(void)
         cmocka_unit_test(an_item_must_be_wholly_within_the_profile),
         cmocka_unit_test(a_list_is_read_as_people_write_it),
         cmocka_unit_test(a_narrow_item_has_no_power_that_its_rule_lacks),
+        cmocka_unit_test(a_wide_item_has_no_power_that_it_would_lack_as_a_rule),
         cmocka_unit_test(a_seal_leaves_the_dialler_only_inbound_ports),
         cmocka_unit_test(the_most_specific_pattern_names_a_namespaces_profile),
     };
