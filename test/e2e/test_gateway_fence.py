@@ -183,6 +183,18 @@ def test_the_proxy_is_asked_only_for_what_the_profile_names(profile, taken_over,
     assert [one.path for one in internet.requests] == named
 
 
+def test_a_proxy_by_name_may_be_any_public_address_on_its_port(profile, taken_over):
+    def tunnel(host, port=PROXY_PORT):
+        return ["tunnel", at(host, port), at(PUBLIC, 7)]
+
+    def through(proxy):
+        return {"network": {"allow": [at(PUBLIC, 7)], "proxy": {"address": at(proxy, PROXY_PORT)}}}
+
+    closed = [tunnel(PUBLIC, 80), tunnel(PRIVATE), tunnel(HOST)]
+    check_orders(in_job(profile), through(WWW), [tunnel(PUBLIC), tunnel(OTHER)], closed)
+    check_orders(in_job(profile), through(PUBLIC), [tunnel(PUBLIC)], [tunnel(OTHER), *closed])
+
+
 @newest
 def test_an_inbound_port_opens_only_that_port_of_the_sandbox(docker, taken_over):
     attempts = [["tcp", to] for to in ("198.18.0.2:80", "198.18.0.2:81", at(PUBLIC, 80))]
