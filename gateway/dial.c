@@ -31,12 +31,29 @@ static int check_resolved(const struct network_policy *policy, struct address ad
     return decision_to_error(decision, err);
 }
 
+/* `resolved` is empty if no name was resolved. */
+static bool still_passes(const struct network_policy *policy, const char *resolved, uint16_t port,
+                         bool from_caller)
+{
+    struct address address;
+    struct error ignored;
+    return !address_parse(span_of_text(resolved), &address) ||
+           check_resolved(policy, address, port, from_caller, &ignored) >= 0;
+}
+
+bool target_addresses_pass(const struct network_policy *policy, const struct target *target)
+{
+    const struct endpoint *proxy = policy->proxy.address;
+    return still_passes(policy, target->resolved.text, target->endpoint.port,
+                        target->from_caller) &&
+           (!proxy || still_passes(policy, target->proxy_resolved.text, proxy->port,
+                                   target->proxy_from_caller));
+}
+
 bool target_is_still_allowed(const struct network_policy *policy, const struct target *target)
 {
     const struct endpoint *to = &target->endpoint;
     const struct candidates *names = &target->candidates;
-    struct address resolved;
-    struct error ignored;
     if (!endpoint_has_name(to))
         return egress_check_address(policy, to->address, to->port, address_is_own(to->address))
                    .verdict == VERDICT_ALLOWED;
@@ -45,8 +62,7 @@ bool target_is_still_allowed(const struct network_policy *policy, const struct t
         if (!names->derived[i] &&
             egress_check_name(policy, names->names[i].text, to->port).verdict != VERDICT_ALLOWED)
             return false;
-    return !address_parse(span_of_text(target->resolved.text), &resolved) ||
-           check_resolved(policy, resolved, to->port, target->from_caller, &ignored) >= 0;
+    return true;
 }
 
 /* Keeps the addresses that may be dialled. One metadata address condemns them all. */
@@ -75,8 +91,8 @@ static bool is_proxied(const struct gateway *gateway, const struct target *targe
            egress_is_proxied(gateway->policy, &target->endpoint);
 }
 
-static int proxy_connect(struct gateway *gateway, const struct endpoint *peer,
-                         struct socket_stream *ret, struct error *err)
+static int proxy_connect(struct gateway *gateway, struct target *target,
+                         const struct endpoint *peer, struct socket_stream *ret, struct error *err)
 {
     BUFFER(credentials);
     const struct proxy_policy *policy = &gateway->policy->proxy;
@@ -87,7 +103,16 @@ static int proxy_connect(struct gateway *gateway, const struct endpoint *peer,
                             &(struct tunnel_order){ peer, credentials.data } };
     if (r >= 0)
         r = dial(gateway, &proxy, ret, err);
-    return r < 0 ? fail_within(err, r, "the proxy") : 0;
+    /* The pick may have changed while the proxy took its time. */
+    if (r >= 0 && !target_addresses_pass(gateway->policy, &proxy)) {
+        stream_reset(ret);
+        r = decision_to_error(egress_unpicked(gateway->policy), err);
+    }
+    if (r < 0)
+        return fail_within(err, r, "the proxy");
+    target->proxy_resolved = proxy.resolved;
+    target->proxy_from_caller = proxy.from_caller;
+    return 0;
 }
 
 static int dial_address(struct gateway *gateway, struct target *target, struct address address,
@@ -99,7 +124,7 @@ static int dial_address(struct gateway *gateway, struct target *target, struct a
     /* To the proxy, loopback would mean its own. */
     if (is_proxied(gateway, target) && egress_is_proxied(gateway->policy, &peer) &&
         address_classify(address) != ADDRESS_LOOPBACK)
-        return proxy_connect(gateway, &peer, ret, err);
+        return proxy_connect(gateway, target, &peer, ret, err);
     uint64_t patience = last ? PATIENCE_FOR_THE_LAST : PATIENCE_WITH_OTHERS_LEFT;
     if (target->tunnel)
         return sockets_tunnel(&peer, target->tunnel, patience, ret, err);
@@ -115,7 +140,7 @@ int dial(struct gateway *gateway, struct target *target, struct socket_stream *r
     if (gateway->policy->proxy.resolves_names && is_proxied(gateway, target)) {
         struct endpoint named = { target->candidates.names[target->candidates.named],
                                   .port = target->endpoint.port };
-        return proxy_connect(gateway, &named, ret, err);
+        return proxy_connect(gateway, target, &named, ret, err);
     }
 
     struct answer answer;

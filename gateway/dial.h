@@ -12,12 +12,17 @@ struct target {
     struct address_text resolved;      /* set to the last address that was considered for a name */
     bool from_caller;                  /* that address is: see struct answer */
     bool is_peer;
+    struct address_text proxy_resolved; /* the same two for the proxy that it was reached through */
+    bool proxy_from_caller;
 };
 
 /* For an endpoint that the profile gives as an upstream. */
 void target_of_upstream(const struct gateway *gateway, const struct endpoint *endpoint,
                         struct target *ret);
 
+/* Of any target: whether what its name and its proxy's resolved to passes under the pick that is in
+ * force now. */
+bool target_addresses_pass(const struct network_policy *policy, const struct target *target);
 /* Of a target that rules have allowed: whether they do under the pick that is in force now. */
 bool target_is_still_allowed(const struct network_policy *policy, const struct target *target);
 

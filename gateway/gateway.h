@@ -35,12 +35,15 @@ struct gateway {
     const struct broker_service *broker_service;
 };
 
+struct target;
+
 /* What only the executable with OpenSSL has. */
 struct broker_service {
     /* Reads its files, before the gateway is confined. */
     int (*prepare)(struct gateway *gateway, struct arena *arena, struct error *err);
+    /* Points `current` at each call's target for as long as that call lasts. */
     void (*serve)(struct gateway *gateway, const struct broker *broker,
-                  struct socket_stream *inside);
+                  struct socket_stream *inside, const struct target **current);
 };
 
 /* False if network.limits.lookups has no room for it. */

@@ -96,6 +96,8 @@ static bool is_allowed(struct gateway *gateway, const void *context)
     const struct outbound *outbound = context;
     if (outbound->target.is_peer)
         return pick_has_peers(gateway->policy->pick);
+    if (!target_addresses_pass(gateway->policy, &outbound->target))
+        return false;
     return outbound->rule ? target_is_still_allowed(gateway->policy, &outbound->target)
                           : !gateway->policy->pick->sealed;
 }
@@ -130,9 +132,16 @@ static int admit_and_carry(struct outbound *outbound, struct accepted *accepted,
     return r;
 }
 
-static bool is_picked(struct gateway *gateway, const void *broker)
+struct brokered {
+    const struct broker *broker;
+    const struct target *target; /* of the call that is under way, or NULL */
+};
+
+static bool is_picked(struct gateway *gateway, const void *context)
 {
-    return pick_has_broker(gateway->policy->pick, broker);
+    const struct brokered *brokered = context;
+    return pick_has_broker(gateway->policy->pick, brokered->broker) &&
+           (!brokered->target || target_addresses_pass(gateway->policy, brokered->target));
 }
 
 void serve_outbound(struct accepted *accepted)
@@ -140,10 +149,11 @@ void serve_outbound(struct accepted *accepted)
     struct gateway *gateway = accepted->gateway;
     const struct endpoint *to = &accepted->destination;
     const struct broker *broker = broker_find(&gateway->profile.brokers, to->name.text);
-    struct permit permit = { accepted, is_picked, broker };
+    struct brokered brokered = { broker };
+    struct permit permit = { accepted, is_picked, &brokered };
     gateway->totals.connections++;
     if (broker && to->port == BROKER_PORT && !accepted->over_limit && permit_begin(&permit)) {
-        gateway->broker_service->serve(gateway, broker, &accepted->stream);
+        gateway->broker_service->serve(gateway, broker, &accepted->stream, &brokered.target);
         permit_end(&permit);
         return;
     }

@@ -114,6 +114,7 @@ static int handle(struct broker_call *call, int r)
     if (task_cancel_reason())
         stream_doom(&call->outside);
     stream_close(&call->outside);
+    call->target = (struct target){ 0 }; /* no change of pick concerns it now */
     buffer_free(&call->secret);
 
     if (r < 0 && !call->answered)
@@ -124,7 +125,7 @@ static int handle(struct broker_call *call, int r)
 }
 
 static void serve(struct gateway *gateway, const struct broker *broker,
-                  struct socket_stream *inside)
+                  struct socket_stream *inside, const struct target **current)
 {
     for (;;) {
         ARENA(arena);
@@ -137,7 +138,10 @@ static void serve(struct gateway *gateway, const struct broker *broker,
         if (r < 0 && r != -EBADMSG)
             break;
         inside->patience = broker->limits.silence;
-        if (handle(&call, r) < 0 || inside->said_why)
+        *current = &call.target;
+        r = handle(&call, r);
+        *current = NULL;
+        if (r < 0 || inside->said_why)
             return;
         if (call.request->last)
             break;

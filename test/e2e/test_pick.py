@@ -10,7 +10,7 @@ import pytest
 
 from lab import RUNMOAT, packages, run, stalls, standin, wait_for
 from lab.client import CUT_OR_REFUSED, Client
-from lab.internet import HOST, OTHER, PRIVATE, PUBLIC, RESOLVER
+from lab.internet import HOST, OTHER, PRIVATE, PROXY_PORT, PUBLIC, RESOLVER
 from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, Session
 from lab.sandbox import gateway_pids, kernel_pids, notices
 from lab.terminal import Terminal
@@ -274,6 +274,26 @@ def test_a_wide_item_picks_no_address_that_needs_a_rule_of_its_own(docker, inter
         assert client.exchange(PRIVATE, 7, b"x") in CUT_OR_REFUSED
         assert client.exchange(ELSE, 7, b"x") in CUT_OR_REFUSED
         assert client.exchange(PUBLIC, 7, b"x") == b"xbye"
+
+
+@newest
+@pytest.mark.parametrize("private", ["upstream", "proxy"])
+def test_a_call_is_reset_with_the_rule_for_its_address(docker, internet, audit, private):
+    internet.pages["/slow"] = lambda handler: handler.rfile.read(1)
+    if private == "proxy":
+        internet.names[ELSE], rule = [PRIVATE], f"{PRIVATE}:{PROXY_PORT}"
+        rules = {"allow": [rule], "proxy": {"address": f"{ELSE}:{PROXY_PORT}"}}
+    else:
+        internet.names[WWW], rule = [PRIVATE], f"{PRIVATE}:80"
+        rules = {"allow": [rule]}
+    with Client(docker, profile={"network": rules, "brokers": [BROKER]}) as client:
+        client.begin(RATES, 80, f"GET /slow HTTP/1.1\r\nHost: {RATES}\r\n\r\n".encode())
+        wait_for(lambda: any(one.path == "/slow" for one in internet.requests))
+        network(client.container.id, "--allow", f"{RATES},{rule}")
+        network(client.container.id, "--allow", RATES)
+        assert changes(audit, "reset") == [(0,), (1,)]
+        assert client.finish() == "ConnectionResetError"
+        assert client.get(RATES).startswith(b"HTTP/1.1 403 ")
 
 
 @newest
