@@ -37,6 +37,7 @@ static int check_destination(struct outbound *outbound)
         outbound->rule = decision.rule;
         return decision_to_error(decision, &outbound->err);
     }
+    outbound->unpicked_rule = decision.rule;
     target_of_upstream(gateway, &to, target);
     return monitor_ask(gateway, &to, &outbound->err);
 }
@@ -115,7 +116,8 @@ static int admit_and_carry(struct outbound *outbound, struct accepted *accepted,
         return r;
     bool is_peer = outbound->target.is_peer;
     enum protocol protocol =
-        is_peer ? PROTOCOL_TCP : egress_protocol(rule, outbound->target.endpoint.port);
+        is_peer ? PROTOCOL_TCP
+                : egress_protocol(rule ?: outbound->unpicked_rule, outbound->target.endpoint.port);
     json_add_string(fields, "protocol", protocol_names[protocol]);
     json_add_string(fields, "rule", rule ? NULL : is_peer ? "peers" : "ask");
     /* Even an empty connection says something, so none is made once the budget is spent. */

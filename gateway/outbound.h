@@ -8,6 +8,7 @@ struct outbound {
     struct socket_stream *inside, outside;
     struct target target;
     const struct egress_rule *rule;
+    const struct egress_rule *unpicked_rule; /* the profile's, if a person was asked instead */
     struct traffic traffic;
     struct error err;
 };

@@ -97,6 +97,20 @@ def test_a_seal_ends_what_a_person_allowed(internet, profile):
     assert (tty.text.count("[y/N]"), len(internet.requests)) == (1, 1)
 
 
+def test_a_rule_keeps_its_protocol_when_a_person_allows_it(internet, profile, audit):
+    rules = {"allow": [{"to": f"{WWW}:7", "protocol": "tls"}], "opt_in": True}
+    name = profile(network=rules, job={"ask": True})
+    script = f"for to in {WWW} {ELSE}; do echo plain text | nc $to 7; done"
+    with Terminal(RUNMOAT, "--profile", name, "job", BUSYBOX, "--ask", "sh", "-c", script) as tty:
+        for host in (WWW, ELSE):
+            tty.expect(f"reach {host}:7 for this run?")
+            tty.type("y\r")
+        assert tty.wait() == 0
+    assert internet.connections == [(OTHER, 7)]
+    event = audit.wait("connection", destination=f"{WWW}:7")
+    assert (event["rule"], event["protocol"], event["verdict"]) == ("ask", "tls", "denied")
+
+
 def test_a_sealed_session_that_may_ask_wakes_with_its_firewall_closed(profile):
     caller = Caller(profile=profile(PROFILE, job={"ask": True}))
 
