@@ -134,6 +134,8 @@ int relay_run(struct socket_stream *inside, struct socket_stream *outside, relay
     task_start(run_downward, &relay, &downward);
     end_direction(&relay, inside, outside, upward(inside, outside, context));
     task_join(&downward);
+    if (relay.error == 0)
+        relay.error = stream_drain(outside);
 
     /* A transfer that was cut must not pass for a whole one. */
     void (*close_stream)(struct socket_stream *) = relay.error < 0 ? stream_reset : stream_close;

@@ -9,7 +9,8 @@
 #include "base/units.h"
 
 enum {
-    RECEIVE_SIZE = 64 * 1024
+    RECEIVE_SIZE = 64 * 1024,
+    FIN_SIZE = 1 /* what the end of a stream counts for in its queue */
 };
 #define LINGER (2 * USEC_PER_SEC)
 #define DRAIN_PAUSE (5 * USEC_PER_MS)
@@ -68,10 +69,27 @@ void stream_close(struct socket_stream *stream)
     *stream = (struct socket_stream){ 0 };
 }
 
-static bool is_delivering(const struct socket_stream *stream)
+int stream_undelivered(const struct socket_stream *stream)
 {
     int queued;
-    return ioctl(stream->fd, TIOCOUTQ, &queued) == 0 && queued > 0 && has_peer(stream->fd);
+    if (!stream->source || ioctl(stream->fd, TIOCOUTQ, &queued) < 0)
+        return 0;
+    return queued > 0 && has_peer(stream->fd) ? queued : 0;
+}
+
+int stream_drain(struct socket_stream *stream)
+{
+    /* The peer's acknowledgement of the end is an event, which that of mere data is not. */
+    shutdown(stream->fd, SHUT_WR);
+    int r = 0;
+    for (int left, before = 0; (left = stream_undelivered(stream)) > FIN_SIZE; before = left) {
+        if (r == -ECANCELED && !task_cancel_reason())
+            break;
+        if (r < 0 && (r != -ETIMEDOUT || left == before))
+            return r;
+        r = stream_wait(stream, true);
+    }
+    return 0;
 }
 
 void stream_doom(struct socket_stream *stream)
@@ -91,7 +109,7 @@ void stream_reset(struct socket_stream *stream)
         while (clock_boot_usec() < deadline && stream_receive(stream) > 0)
             buffer_free(&stream->input);
     } else {
-        while (is_delivering(stream) && clock_boot_usec() < deadline &&
+        while (stream_undelivered(stream) > 0 && clock_boot_usec() < deadline &&
                task_wait(NULL, clock_boot_usec() + DRAIN_PAUSE) == -ETIMEDOUT)
             continue;
         stream_doom(stream);

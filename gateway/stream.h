@@ -47,6 +47,13 @@ void stream_close(struct socket_stream *stream);
  * refusal it waits for the peer to close instead, since a reset could overtake the reason. */
 void stream_reset(struct socket_stream *stream);
 
+/* How many of the bytes that were written the peer has yet to take. */
+int stream_undelivered(const struct socket_stream *stream);
+/* Ends what it sends, and waits until the peer has it all: a socket that was closed sooner would go
+ * on sending, out of reach of a seal. Fails if the task's scope is cancelled, or if the peer takes
+ * nothing for a whole wait. When the gateway itself ends, it leaves the rest to the kernel. */
+MUST_CHECK int stream_drain(struct socket_stream *stream);
+
 /* Makes whatever closes it a reset, which also drops what is not yet sent. */
 void stream_doom(struct socket_stream *stream);
 

@@ -94,6 +94,19 @@ static const char *retry_advice(const struct broker_call *call)
     return call->status == 429 ? "Retry-After: 10\r\n" : "";
 }
 
+/* An upstream may answer before it has read the whole request. */
+static int finish_upload(struct broker_call *call)
+{
+    if (stream_undelivered(&call->outside) == 0)
+        return 0;
+    if (call->request->last)
+        shutdown(call->inside->fd, SHUT_WR);
+    int r = stream_drain(&call->outside);
+    if (r == -ETIMEDOUT)
+        return call_refuse_silence(call, "the upstream");
+    return r < 0 ? fail_code(&call->err, r, "cannot pass the request on") : 0;
+}
+
 /* `r` is how the request was received. */
 static int handle(struct broker_call *call, int r)
 {
@@ -104,6 +117,8 @@ static int handle(struct broker_call *call, int r)
     } else if ((r = check_request(call)) >= 0) {
         r = call->broker->gate ? gate_serve(call) : call_forward(call);
     }
+    if (r >= 0)
+        r = finish_upload(call);
     if (r == DENIED_BY_LIMIT && call->gateway->send_budget == 0)
         report_limit(call->gateway, LIMIT_SENT, &call->err);
     if (r < 0 && !is_denial(r) && task_cancel_reason())
@@ -111,7 +126,7 @@ static int handle(struct broker_call *call, int r)
     if (r < 0 && call->status == 0)
         call->status = is_denial(r) ? 403 : r == -ETIMEDOUT ? 504 : 502;
     report_call(call, r, began);
-    if (task_cancel_reason())
+    if (task_cancel_reason() || (r < 0 && stream_undelivered(&call->outside) > 0))
         stream_doom(&call->outside);
     stream_close(&call->outside);
     call->target = (struct target){ 0 }; /* no change of pick concerns it now */

@@ -121,7 +121,8 @@ int call_answer(struct broker_call *call, const struct http_head *response, cons
     *ret = (struct http_writer){ call->inside, response->framing };
     if (ret->framing == HTTP_CHUNKED || ret->framing == HTTP_UNTIL_CLOSE)
         ret->framing = request->old_version ? HTTP_UNTIL_CLOSE : HTTP_CHUNKED;
-    request->last |= request->old_version;
+    /* Another request would have to wait until the upstream has read this one. */
+    request->last |= request->old_version || stream_undelivered(&call->outside) > 0;
 
     BUFFER(head);
     buffer_printf(&head, "HTTP/1.1 %u %.*s\r\n%s", response->status, (int)response->phrase.size,

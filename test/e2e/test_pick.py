@@ -4,12 +4,13 @@ import json
 import os
 import signal
 import socket
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from lab import RUNMOAT, packages, run, stalls, standin, wait_for
-from lab.client import CUT_OR_REFUSED, Client
+from lab.client import CUT_OR_REFUSED, Client, read_all
 from lab.internet import HOST, OTHER, PRIVATE, PROXY_PORT, PUBLIC, RESOLVER
 from lab.jobs import ALICE, BOB, BUSYBOX, Caller, Pool, Session
 from lab.sandbox import gateway_pids, kernel_pids, notices
@@ -308,6 +309,75 @@ def test_a_call_is_reset_with_the_rule_for_its_address(docker, internet, audit, 
         assert changes(audit, "reset") == [(0,), (1,)]
         assert client.finish() == "ConnectionResetError"
         assert client.get(RATES).startswith(b"HTTP/1.1 403 ")
+
+
+UPLOAD = 12000  # Fits in the gateway's socket, and not in the slow server's.
+
+
+@contextmanager
+def unread_upload(docker, internet, kind, *flags, silence="60s", **limits):
+    """Yields a client that has had its whole answer, and the server's side, which has not read."""
+    broker = {**BROKER, "upstream": f"http://{WWW}:9", "allow": ["POST /"]}
+    profile = {
+        "network": {"allow": [f"{WWW}:9", f"{WWW}:7"], "limits": limits},
+        "brokers": [{**broker, "limits": {"silence": silence}}],
+    }
+    head = f"POST / HTTP/1.1\r\nHost: {RATES}\r\nContent-Length: {UPLOAD}\r\n\r\n".encode()
+    to = (RATES, 80) if kind == "broker" else (WWW, 9)
+    with internet.inside(socket.create_server, ("", 9)) as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+        server.settimeout(30)
+        with Client(docker, *flags, profile=profile) as client:
+            client.begin(*to, head + bytes(UPLOAD), 1, True)
+            with server.accept()[0] as far:
+                far.settimeout(30)
+                far.recv(1)
+                far.sendall(b"HTTP/1.1 202 Accepted\r\nContent-Length: 2\r\n\r\nok")
+                far.shutdown(socket.SHUT_WR)
+                assert client.finish().endswith(b"ok")
+                yield client, far
+
+
+@newest
+@pytest.mark.parametrize("kind", ["tcp", "broker"])
+def test_a_slow_server_gets_all_of_an_upload(docker, internet, audit, kind):
+    with unread_upload(docker, internet, kind) as (_, far):
+        assert read_all(far).count(0) == UPLOAD
+        event = audit.wait("broker" if kind == "broker" else "connection")
+        assert (event["verdict"], event.get("reason")) == ("allowed", None)
+
+
+@newest
+@pytest.mark.parametrize("kind", ["tcp", "broker"])
+def test_a_seal_drops_what_a_slow_server_has_not_taken(docker, internet, audit, kind):
+    with unread_upload(docker, internet, kind) as (client, far):
+        assert client.sh(SEAL)[0] == 0
+        with pytest.raises(ConnectionResetError):
+            read_all(far)
+        assert changes(audit, "reset") == [(1,)]
+
+
+@newest
+def test_an_upload_goes_on_when_its_sandbox_ends(docker, internet):
+    with unread_upload(docker, internet, "tcp", "--network=host") as (client, far):
+        client.container.remove()
+        assert read_all(far).count(0) == UPLOAD
+
+
+@newest
+def test_an_unread_upload_holds_a_place_until_another_needs_it(docker, internet):
+    with unread_upload(docker, internet, "tcp", connections=1) as (client, far):
+        wait_for(lambda: client.exchange(WWW, 7, b"x") == b"xbye")
+        with pytest.raises(ConnectionResetError):
+            read_all(far)
+
+
+@newest
+def test_an_upload_that_the_upstream_never_takes_is_dropped(docker, internet, audit):
+    with unread_upload(docker, internet, "broker", silence="2s") as (_, far):
+        assert "was silent" in audit.wait("broker").get("reason", "")
+        with pytest.raises(ConnectionResetError):
+            read_all(far)
 
 
 @newest
