@@ -233,7 +233,7 @@ int job_sandbox_start(const struct job_sandbox *sandbox, const struct order *ord
 }
 
 int job_sandbox_tell_interpreter(const struct job_sandbox *sandbox, const char *action,
-                                 const char *argument, struct error *err)
+                                 const char *argument, uint64_t time_limit, struct error *err)
 {
     ARENA(arena);
     BUFFER(said);
@@ -245,6 +245,7 @@ int job_sandbox_tell_interpreter(const struct job_sandbox *sandbox, const char *
         .streams.stdio = { -1, -1, errors },
         .bound = true,
         .uses_agent = true,
+        .time_limit = time_limit,
         .output_limit = 64 * KIB,
     };
     struct child child;

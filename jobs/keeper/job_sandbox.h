@@ -61,9 +61,11 @@ MUST_CHECK int job_sandbox_take(const struct job_sandbox *sandbox, const struct 
 MUST_CHECK int job_sandbox_start(const struct job_sandbox *sandbox, const struct order *order,
                                  const struct job_plan *plan, struct error *err);
 
-/* Runs one of channel/cell.h's actions in a session's sandbox. `argument` may be NULL. */
+/* Runs one of channel/cell.h's actions in a session's sandbox. `argument` may be NULL. A workload
+ * can stall it, so it has a time limit. */
 MUST_CHECK int job_sandbox_tell_interpreter(const struct job_sandbox *sandbox, const char *action,
-                                            const char *argument, struct error *err);
+                                            const char *argument, uint64_t time_limit,
+                                            struct error *err);
 /* The bytes that its files take. */
 uint64_t job_sandbox_count_scratch(const struct job_sandbox *sandbox);
 

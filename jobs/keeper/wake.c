@@ -17,6 +17,7 @@
 
 #define LOCK_WAIT_USEC TRANSFER_USEC
 #define LOCK_RETRY_USEC (10 * USEC_PER_MS)
+#define RESEED_USEC (10 * USEC_PER_SEC)
 
 enum {
     IS_AWAKE = 1,
@@ -240,6 +241,14 @@ static int start_clock(const struct session *session, struct order order, struct
     return r < 0 ? r : job_sandbox_start(sandbox, &order, &plan, err);
 }
 
+/* Or every copy would draw the same random numbers. */
+static int reseed_if_copy(const struct session *session, struct error *err)
+{
+    return json_get_bool(json_get(session->stored.record, "now"), "copy")
+               ? job_sandbox_tell_interpreter(session->sandbox, "reseed", NULL, RESEED_USEC, err)
+               : 0;
+}
+
 /* Sets `loss` if only the files came back. */
 static int restore(struct session *session, const struct order *order, struct error *err)
 {
@@ -256,10 +265,12 @@ static int restore(struct session *session, const struct order *order, struct er
         if (r >= 0 && sandbox->state.ledger->reason != REASON_NONE)
             r = fail(err, -EIO, "its sandbox ended at once: %s",
                      reason_name(sandbox->state.ledger->reason));
-        if (r >= 0 || session->loss)
+        if (session->loss || (r >= 0 && reseed_if_copy(session, err) >= 0))
             break;
         job_sandbox_destroy(sandbox);
-        if (attempt == RESTORE_ATTEMPTS)
+        if (r >= 0) /* the error's text may be the workload's */
+            session->loss = "it is a copy, and its random generators could not be reseeded";
+        else if (attempt == RESTORE_ATTEMPTS)
             session->loss = arena_printf(sandbox->arena, "%.300s", err->text);
         session->notices = json_new(sandbox->arena, JSON_ARRAY);
         r = plan_again(session, err);
@@ -319,9 +330,6 @@ static int rouse(struct session *session, const struct offer *offer, const struc
     int r = prepare(session, *offer, order, err);
     if (r >= 0)
         r = restore(session, order, err);
-    /* Or every copy would draw the same random numbers. */
-    if (r >= 0 && !session->loss && json_get_bool(json_get(session->stored.record, "now"), "copy"))
-        r = job_sandbox_tell_interpreter(session->sandbox, "reseed", NULL, err);
     if (r >= 0)
         r = stored_mark_awake(&session->stored, err);
     if (r >= 0)

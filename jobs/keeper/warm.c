@@ -72,7 +72,7 @@ static int preload(struct job_sandbox *model, const char *modules, struct error 
     if (r >= 0)
         r = job_sandbox_start(model, &order, &plan, err);
     if (r >= 0)
-        r = job_sandbox_tell_interpreter(model, "preload", modules, err);
+        r = job_sandbox_tell_interpreter(model, "preload", modules, PRELOAD_USEC, err);
     return r < 0 ? fail_within(err, r, "cannot preload %s", modules) : 0;
 }
 

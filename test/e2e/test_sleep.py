@@ -75,6 +75,19 @@ def test_a_fork_is_independent_whether_awake_or_asleep(audit, leftovers):
     leftovers.check()
 
 
+def test_a_copy_whose_helper_is_stopped_restarts_with_its_files(profile, audit, leftovers):
+    with Sleeper(Caller(profile=profile(limits={"time": "1m"}, job=SLEEPY))) as session:
+        with session.fork() as control:
+            assert not control.check()["restarted"]
+        # Newer releases keep this signal from a first process, as Linux does.
+        stopped = session.sh("kill -STOP 1; sleep 1", "--time=8s")["reason"] == "timeout"
+        with session.fork() as copy:
+            result = copy.check()
+            assert result["restarted"] == ("reseed" in result["stderr"]) == stopped, result
+    assert audit.wait("session_wake", id=copy.id)["restarted"] == stopped
+    leftovers.check()
+
+
 def test_a_member_wakes_its_own_through_a_later_pool_and_expiry_needs_no_call(
     profile, audit, leftovers
 ):
