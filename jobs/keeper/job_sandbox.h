@@ -83,7 +83,7 @@ MUST_CHECK int plan_sandbox(struct job_sandbox *sandbox, const struct order *ord
                             struct error *err);
 MUST_CHECK int plan_order(const struct job_sandbox *sandbox, const struct order *order,
                           struct job_plan *ret, struct error *err);
-/* Gives a planned sandbox the pick that its session had. NULL picks nothing. */
+/* Gives a planned sandbox the pick that its session had. */
 MUST_CHECK int plan_stored_pick(struct job_sandbox *sandbox, const char *allow,
                                 struct json *notices, struct error *err);
 /* An order's command, as a spec has it. */

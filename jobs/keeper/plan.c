@@ -187,7 +187,7 @@ int plan_stored_pick(struct job_sandbox *sandbox, const char *allow, struct json
     struct profile lenient = sandbox->profile;
     struct pick_plan pick;
     lenient.refuse = false;
-    int r = rewrite_pick(sandbox->arena, &lenient, allow ?: "none", &pick, err);
+    int r = rewrite_pick(sandbox->arena, &lenient, allow, &pick, err);
     if (r < 0)
         return r;
     sandbox->bundle.plan.allow = pick.allow;

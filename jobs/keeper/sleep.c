@@ -118,6 +118,8 @@ static struct json *describe(const struct session *session, const struct json *m
     state.arena = arena;
     if (container_get_network(&state, &network, &ignored) < 0)
         network = (struct network_status){ "none" };
+    else if (!(state.ledger->network & NETWORK_PICKED))
+        network.allow = NULL; /* what that gives is for the profile to say when it wakes */
     json_add_string(now, "allow", network.allow);
     return record;
 }

@@ -197,11 +197,9 @@ static int plan_again(const struct session *session, struct error *err)
     bundle_close(&session->sandbox->bundle);
     int r = plan_sandbox(session->sandbox, NULL, err);
     /* One that was cut off may have been narrowed since its record was written. */
-    if (r >= 0)
-        r = plan_stored_pick(session->sandbox,
-                             stored_is_asleep(&session->stored) ? json_get_string(now, "allow")
-                                                                : NULL,
-                             session->notices, err);
+    const char *allow = stored_is_asleep(&session->stored) ? json_get_string(now, "allow") : "none";
+    if (r >= 0 && allow)
+        r = plan_stored_pick(session->sandbox, allow, session->notices, err);
     plan->sealed = stored_is_sealed(&session->stored);
     return r;
 }

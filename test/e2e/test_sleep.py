@@ -333,6 +333,22 @@ def test_names_pick_and_seal_last_and_a_secret_does_not(internet, profile, tmp_p
             assert session("network")["sealed"]
 
 
+def test_a_session_with_no_pick_wakes_with_none(internet, profile):
+    def reaches(session):
+        return session.sh("wget -qO- http://api.example.test/")["exit_code"] == 0
+
+    internet.names["api.example.test"] = [PUBLIC]
+    caller = Caller(profile=profile(name="edited"))
+    with Session(caller) as unpicked, Session(caller, "--allow=all") as control:
+        for session in (unpicked, control):
+            assert session("sleep")["reason"] == "exited"
+        profile(name="edited", network={"allow": ["api.example.test:80"], "opt_in": True})
+        assert reaches(control) and not reaches(unpicked)
+        unpicked("sleep")
+        profile(name="edited", network={"allow": ["api.example.test:80"]})
+        assert reaches(unpicked)
+
+
 def test_a_working_directory_sleeps_but_is_not_forked(profile, tmp_path):
     work = tmp_path / "work"
     work.mkdir()
