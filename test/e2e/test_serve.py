@@ -234,6 +234,24 @@ def test_bodies_are_bounded_for_each_key_and_in_all(server, sandbox):
     wait_for(lambda: server.request("POST", stat, large, own).status == 200)
 
 
+def test_an_answer_counts_until_it_is_read(server, sandbox):
+    """Thirteen bodies leave room for one listing of 11 MB, which no socket's buffer can take."""
+    deep, path = "/tmp/" + "/".join(["é" * 125] * 14), "/filesystem.Filesystem/ListDir"
+    fill = start_message(f"mkdir -p {deep} && cd {deep} && seq 1000 | xargs touch")
+    server.request("POST", "/process.Process/Start", fill, sandbox.headers | STREAM)
+    own = sandbox.headers | {"Content-Type": "application/json"}
+    body = json.dumps({"path": deep}).encode()
+    with ExitStack() as stack:
+        head = {"X-API-Key": server.ann, "Content-Length": 4 << 20, "Expect": "100-continue"}
+        for _ in range(13):
+            assert status_of(send_head(stack, server, "POST /sandboxes", head)) == 100
+        with ExitStack() as unread:
+            assert status_of(send_head(unread, server, f"POST {path}", own, body)) == 200
+            reply = server.request("POST", path, body, own)
+            assert reply.status == 429 and "the key ann has 64 MiB" in reply.json["message"]
+        assert len(server.request("POST", path, body, own).json["entries"]) == 1000
+
+
 def test_stdin_that_is_not_read_keeps_its_request_open():
     """So it goes on counting as that request's body."""
     script = """

@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 
 from runmoat.errors import FileError, SandboxError
 from runmoat.results import Json
-from runmoat.web.backlog import read_body
+from runmoat.web.backlog import SMALL_BYTES, hold, read_body
 from runmoat.web.keys import explain
 from runmoat.web.listening import limit_values
 
@@ -113,6 +113,18 @@ class Answer(JSONResponse):
     def render(self, content: Any) -> bytes:
         """In ASCII, because a name from a sandbox need not be valid Unicode."""
         return json.dumps(content, separators=(",", ":")).encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if len(self.body) <= SMALL_BYTES:
+            return await super().__call__(scope, receive, send)
+        with hold(Request(scope).state.tenant.key.name, len(self.body)):
+            head = {"status": self.status_code, "headers": self.raw_headers}
+            await send({"type": "http.response.start", **head})
+            # In pieces, or the connection's buffer would take it all, and keep it uncounted.
+            for start in range(0, len(self.body), SMALL_BYTES):
+                piece = self.body[start : start + SMALL_BYTES]
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await send({"type": "http.response.body"})
 
 
 async def answer_error(request: Request, failure: Exception) -> Response:
