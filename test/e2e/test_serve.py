@@ -322,6 +322,26 @@ def test_a_sandbox_cannot_have_less_network_than_its_snapshot(server, sandbox):
         ask("DELETE", f"/templates/{snapshot}")
 
 
+def test_a_commands_variables_are_not_saved(server, sandbox):
+    def is_saved(text):
+        return any(text in path.read_text() for path in Path(f"{server.keys}.state").glob("*.json"))
+
+    def listed():
+        return server.request("POST", "/process.Process/List", {}, sandbox.headers).json
+
+    config = {"cmd": "sleep", "args": ["3141592"], "envs": {"MY_TOKEN": "hunter2", "A": "plain-a"}}
+    with ExitStack() as stack:
+        line, message = "POST /process.Process/Start", envelope({"process": config})
+        assert status_of(send_head(stack, server, line, sandbox.headers | STREAM, message)) == 200
+        wait_for(lambda: listed()["processes"])
+    assert listed()["processes"][0]["config"] == config
+    made = api(server, server.ann, "POST", f"/sandboxes/{sandbox.id}/snapshots", {})
+    try:
+        assert is_saved("3141592") and not is_saved("hunter2") and not is_saved("plain-a")
+    finally:
+        api(server, server.ann, "DELETE", f"/templates/{made.json['snapshotID']}")
+
+
 def test_a_command_that_cannot_be_reached_is_kept_and_tried_again():
     script = """
         from types import SimpleNamespace as Stub

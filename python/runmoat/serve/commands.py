@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from runmoat.results import Json
 from runmoat.serve.access import sandbox_route
 from runmoat.serve.held import Command
 from runmoat.serve.records import CommandRecord
@@ -127,13 +128,15 @@ async def start(request: Request, sandbox: Sandbox) -> Response:
                 raise HTTPException(429, f"the sandbox has {COMMANDS} commands running")
             record = CommandRecord(
                 name=secrets.token_hex(8),
-                config=config.model_dump(exclude_none=True),
+                config=config.model_dump(exclude={"envs"}, exclude_none=True),
                 tag=asked.tag,
                 terminal=asked.pty is not None,
                 takes_input=asked.stdin or asked.pty is not None,
                 deadline=seconds and time.time() + seconds,
             )
-            await sandbox.add_command(record).start(flags, words, emit)
+            command = sandbox.add_command(record)
+            command.variables = config.envs
+            await command.start(flags, words, emit)
 
     return rpc_stream(request, produce, _KEEPALIVE)
 
@@ -148,11 +151,14 @@ async def connect(request: Request, sandbox: Sandbox) -> Response:
     return rpc_stream(request, produce, _KEEPALIVE)
 
 
+def _describe(command: Command) -> Json:
+    shown = command.record.model_dump(include={"pid", "tag"}, exclude_none=True)
+    return {**shown, "config": {**command.record.config, "envs": command.variables}}
+
+
 async def list_commands(request: Request, sandbox: Sandbox) -> Response:
     await read_unary(Body, request)
-    records = (command.record for command in _running(sandbox))
-    shown = [r.model_dump(include={"pid", "config", "tag"}, exclude_none=True) for r in records]
-    return Answer({"processes": shown})
+    return Answer({"processes": [_describe(command) for command in _running(sandbox)]})
 
 
 async def update(request: Request, sandbox: Sandbox) -> Response:

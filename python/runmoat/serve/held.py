@@ -36,6 +36,8 @@ class Command:
         self, session: AsyncSession, record: CommandRecord, changed: Callable[["Command"], None]
     ) -> None:
         self.record = record
+        self.variables: dict[str, str] = {}
+        """Known only to the server that started it."""
         self.outcome: Json | HTTPException | None = None
         self._session, self._changed = session, changed
         self._followers: set[Emit] = set()

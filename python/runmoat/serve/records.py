@@ -24,6 +24,7 @@ class CommandRecord(BaseModel):
     """Of its holder's socket."""
     pid: int = 0
     config: dict[str, Any]
+    """Without its variables, which may be secrets."""
     tag: str | None
     terminal: bool
     takes_input: bool
