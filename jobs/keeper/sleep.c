@@ -168,7 +168,7 @@ struct saving {
     struct stored *to;
     unsigned flags;   /* of jobs/keeper/snapshot.h */
     const char *loss; /* NULL to store the memory too */
-    uint64_t quota;
+    bool overdraws;   /* it may take the user past the quota */
 };
 
 static int save(const struct session *session, const struct saving *saving, struct arena *arena,
@@ -177,8 +177,8 @@ static int save(const struct session *session, const struct saving *saving, stru
     const struct job_sandbox *sandbox = session->sandbox;
     struct json *manifest = json_new(arena, JSON_OBJECT);
     const char *draft = NULL;
-    uint64_t room = 0;
-    int r = stored_find_room(saving->to, saving->quota, &room, err);
+    uint64_t quota = sandbox->profile.job.sleep_quota, room = 0;
+    int r = stored_find_room(saving->to, quota, &room, err);
     if (r >= 0)
         r = stored_create(saving->to, err);
     if (r >= 0)
@@ -186,14 +186,16 @@ static int save(const struct session *session, const struct saving *saving, stru
     if (r >= 0 && !saving->loss)
         r = job_snapshot_memory(sandbox, draft, saving->flags, manifest, err);
     if (r >= 0)
-        r = job_snapshot_files(sandbox, draft, room, manifest, err);
+        r = job_snapshot_files(sandbox, draft, saving->overdraws ? UINT64_MAX : room, manifest,
+                               err);
     if (r >= 0) {
         struct json *record = describe(session, manifest, saving->loss);
         if (saving->to != &session->stored)
             fork_mark_record(record, session->stored.id);
         /* Its sandbox is paused or dead, so nothing in it can seal it after this. */
         unsigned sealed = sandbox->state.ledger->network & NETWORK_SEALED ? STORED_SEALED : 0;
-        r = stored_commit(saving->to, record, draft, STORED_ASLEEP | sealed, saving->quota, err);
+        unsigned marks = STORED_ASLEEP | sealed | (saving->overdraws ? STORED_OVERDRAWS : 0);
+        r = stored_commit(saving->to, record, draft, marks, quota, err);
     }
     if (r < 0)
         stored_prune(saving->to);
@@ -216,14 +218,12 @@ static int save_own(struct session *session, struct saving saving, struct error 
 
 int sleep_rescue(struct session *session, const char *cause, const char *loss, struct error *err)
 {
-    uint64_t began = clock_boot_usec(), room;
-    /* The files are lost otherwise, so this may take a user past the quota, but only once. */
-    int r =
-        stored_find_room(&session->stored, session->sandbox->profile.job.sleep_quota, &room, err);
+    uint64_t began = clock_boot_usec();
+    int r = -EAGAIN;
     end_sandbox(session->sandbox);
-    for (int attempt = 0, allowed = r; allowed >= 0 && attempt < RESCUE_ATTEMPTS; attempt++)
-        if ((r = save_own(session, (struct saving){ .loss = loss, .quota = UINT64_MAX }, err)) >= 0)
-            break;
+    /* The files are lost otherwise, so this may take a user past the quota, but only once. */
+    for (int attempt = 0; r < 0 && attempt < RESCUE_ATTEMPTS; attempt++)
+        r = save_own(session, (struct saving){ .loss = loss, .overdraws = true }, err);
     record_sleep(session, cause, began, r, err);
     return r;
 }
@@ -233,7 +233,7 @@ int sleep_now(struct session *session, const char *cause, bool at_any_cost, stru
     ARENA(arena);
     const struct job_sandbox *sandbox = session->sandbox;
     uint64_t began = clock_boot_usec();
-    struct saving saving = { .flags = SNAPSHOT_DURABLE, .quota = sandbox->profile.job.sleep_quota };
+    struct saving saving = { .flags = SNAPSHOT_DURABLE };
     int r = save_own(session, saving, err);
     if (r == -ENOTSUP || (r < 0 && at_any_cost)) {
         saving.loss = arena_strdup(&arena, err->text);
@@ -252,7 +252,7 @@ int sleep_now(struct session *session, const char *cause, bool at_any_cost, stru
 int sleep_store_copy(const struct session *session, struct stored *copy, struct error *err)
 {
     const struct job_sandbox *sandbox = session->sandbox;
-    const struct saving saving = { copy, .quota = sandbox->profile.job.sleep_quota };
+    const struct saving saving = { copy };
     int r = save(session, &saving, copy->arena, err);
     if (!job_snapshot_resume(sandbox))
         end_sandbox(sandbox);

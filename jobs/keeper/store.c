@@ -231,7 +231,8 @@ int stored_commit(struct stored *stored, struct json *record, const char *draft,
     CLOSED int turn = r < 0 ? r : lock_directory(user, LOCK_EX);
     if (turn < 0)
         return fail_code(err, turn, "cannot write %s", next);
-    r = check_quota(stored, quota, count_bytes(record, asleep), &room, err);
+    uint64_t needed = marks & STORED_OVERDRAWS ? CHARGE_LEAST : count_bytes(record, asleep);
+    r = check_quota(stored, quota, needed, &room, err);
     if (r < 0)
         return r;
     if (renameat(AT_FDCWD, next, stored->lock, RECORD) < 0)

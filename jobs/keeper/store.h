@@ -13,10 +13,11 @@
 
 #define STORED_DAMAGED (-EUCLEAN)
 
-/* The marks of a snapshot. */
+/* How a snapshot is committed. */
 enum {
     STORED_ASLEEP = 1,
     STORED_SEALED = 2,
+    STORED_OVERDRAWS = 4, /* it may pass the quota, unless the user's others have used that up */
 };
 
 struct stored {

@@ -124,6 +124,23 @@ def test_the_keeper_is_killed_as_it_writes(leftovers, tmp_path, action, call):
     sweep(leftovers)
 
 
+def test_of_two_rescues_that_overlap_only_one_passes_the_quota(profile, audit, leftovers, tmp_path):
+    caller = Caller(profile=profile(job={"sleep": "1h", "sleep_quota": "4MiB"}))
+    gate = Gate(tmp_path, "archive", "after")
+    with gate.installed(), Sleeper(caller) as slow, Sleeper(caller) as quick:
+        for session in (slow, quick):
+            session.sh("head -c 6000000 /dev/urandom >big")
+        gate.armed.touch()
+        kill(slow.keeper())
+        wait_for(gate.held.exists)
+        kill(quick.keeper())
+        assert audit.wait("session_sleep", id=quick.id)["bytes"] > 4 << 20
+        gate.held.unlink()
+        assert "job.sleep_quota" in audit.wait("session_sleep_failed", id=slow.id)["error"]
+        assert quick.check()["restarted"]
+    sweep(leftovers)
+
+
 def test_the_disk_is_full(leftovers):
     with small_disk(STORE, "64m") as leave, Sleeper(Caller()) as session:
         session.sh("head -c 3000000 /dev/urandom >tree/big")
