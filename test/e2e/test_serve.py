@@ -150,6 +150,16 @@ def test_allowing_all_of_ipv6_does_not_open_the_rest(server, sandbox):
     assert (allow("::/0"), allow("::/0", "0.0.0.0/0")) == (403, 204)
 
 
+def test_a_denial_that_would_deny_nothing_is_refused(server, sandbox):
+    def ask(allow, deny):
+        body = {"allowOut": [allow], "denyOut": [deny]}
+        return api(server, server.ann, "PUT", f"/sandboxes/{sandbox.id}/network", body).status
+
+    assert ask("0.0.0.0/0", "203.0.113.5") == ask("0.0.0.0/0", "::/0") == 501
+    assert ask("203.0.113.0/24", "203.0.113.5") == ask("*.example.test", "A.example.test") == 501
+    assert ask("www.example.test", "203.0.113.5") == ask("0.0.0.0/0", "0.0.0.0/0") == 204
+
+
 def test_a_rule_for_every_name_covers_a_name_and_no_address():
     script = """if True:
         from runmoat.serve.network import _items

@@ -42,9 +42,18 @@ class Network(Body):
         for name, why in _UNSUPPORTED.items():
             if getattr(self, name):
                 raise unsupported(f"network.{Network.model_fields[name].alias}", why)
-        if set(self.deny_out or ()) - _EVERYTHING and not self.narrows():
-            why = "a sandbox has a list of what it may reach, so name that in allowOut"
-            raise unsupported("denyOut of single addresses", why)
+        for denied in self.deny_out or ():
+            if denied != "0.0.0.0/0" and self._allows_all_of(denied):
+                why = "a sandbox has a list of what it may reach, so name only that in allowOut"
+                raise unsupported(f"denyOut of {denied} from within what is allowed", why)
+
+    def _allows_everything(self) -> bool:
+        return not self.narrows() or "0.0.0.0/0" in (self.allow_out or ())
+
+    def _allows_all_of(self, host: str) -> bool:
+        """As in E2B, what is allowed wins over what is denied."""
+        rules = (rule.lower() for rule in self.allow_out or ())
+        return self._allows_everything() or any(_covers(rule, host.lower()) for rule in rules)
 
     def narrows(self) -> bool:
         """Whether it asks for less than all that the profile has."""
@@ -53,10 +62,9 @@ class Network(Body):
 
     def includes(self, other: "Network") -> bool:
         """Whether it plainly allows all that `other` does."""
-        hosts = set(self.allow_out or ())
-        if not self.narrows() or "0.0.0.0/0" in hosts:
+        if self._allows_everything():
             return True
-        return other.narrows() and hosts.issuperset(other.allow_out or ())
+        return other.narrows() and set(self.allow_out or ()).issuperset(other.allow_out or ())
 
     def describe(self) -> dict[str, Any] | None:
         shown = {"allow_out", "deny_out", "allow_public_traffic"}
@@ -64,7 +72,7 @@ class Network(Body):
 
     async def apply(self, session: AsyncSession) -> None:
         """Changes nothing if any of it is outside the profile."""
-        if not self.narrows() or "0.0.0.0/0" in (self.allow_out or ()):
+        if self._allows_everything():
             await session.network(["all"])
             return
         pick: list[str] = []
