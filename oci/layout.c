@@ -316,6 +316,18 @@ static void add_planned(const struct rewrite *rw, struct json *mounts, size_t in
                                 mount->noexec ? "noexec" : NULL, NULL });
 }
 
+/* A pod's containers can pass descriptors to each other, and one that comes later may bring any
+ * mount that the profile allows. */
+static bool writes_host(const struct rewrite *rw)
+{
+    bool pod = rw->plan.role != ROLE_ALONE, writes = pod && rw->profile->persistent_volumes;
+    for (size_t i = 0; pod && i < rw->profile->mount_count; i++)
+        writes |= rw->profile->mounts[i].write;
+    for (size_t i = 0; i < rw->plan.mount_count; i++)
+        writes |= rw->plan.mounts[i].kind == MOUNT_HOST && rw->plan.mounts[i].write;
+    return writes;
+}
+
 int pass_emit_mounts(struct rewrite *rw)
 {
     static const char *const writable[] = { "rw", "nosuid", NULL }, *const read_only[] = { "ro",
@@ -342,5 +354,6 @@ int pass_emit_mounts(struct rewrite *rw)
     for (size_t i = 0; i < rw->plan.mount_count; i++)
         if (rw->plan.mounts[i].bound && !rw->plan.mounts[i].inner)
             add_planned(rw, mounts, i);
+    rw->plan.writes_host = writes_host(rw);
     return 0;
 }

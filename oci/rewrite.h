@@ -168,6 +168,7 @@ struct plan {
     /* gVisor must leave file operations to its gofer, which is slower. Only in the gofer's mount
      * namespace does the host refuse to rename or remove an inner mount. */
     bool through_gofer;
+    bool writes_host; /* its sandbox has a writable host mount, or may get one */
 
     const char *const *command; /* without the launcher, and with secrets masked: for the record */
     const char *cwd;

@@ -330,10 +330,7 @@ static int add_launcher(const char *id, const struct plan *plan, int launcher, s
 {
     ARENA(arena);
     BUFFER(filter);
-    bool writes_host = false;
-    for (size_t i = 0; i < plan->mount_count; i++)
-        writes_host |= plan->mounts[i].kind == MOUNT_HOST && plan->mounts[i].write;
-    seccomp_workload_filter(&filter, writes_host, plan->ptrace);
+    seccomp_workload_filter(&filter, plan->writes_host, plan->ptrace);
     int r = file_replace(AT_FDCWD, stage_path(&arena, id, "guest/filter"), 0444, filter.data,
                          filter.size);
     if (r < 0)

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from lab import output, run
+from lab import DEBIAN_ROOT, output, run, wait_for
 from lab.images import symlink
 from lab.sandbox import notices
 
@@ -64,6 +64,48 @@ def test_no_setuid_program_is_left_on_the_host(docker, host, extends):
     assert "changed" in set_id_files(host / "tasks-private", runtime="runsc")
     wide = {"extends": extends, **allowing(host / "tasks", write=True)}
     assert set_id_files(host / "tasks", profile=wide) == []
+
+
+def test_no_setuid_program_is_left_through_another_container_of_a_pod(bundle, host, profile):
+    receive = """if 1:
+        import contextlib, os, socket
+        with socket.create_server("\\0pod", family=socket.AF_UNIX) as server:
+            print("listening", flush=True)
+            (fd,) = socket.recv_fds(server.accept()[0], 1, 1)[1]
+        os.fchmod(fd, 0o755)
+        with contextlib.suppress(PermissionError):
+            os.fchmod(fd, 0o4755)
+    """
+    send = """if 1:
+        import os, socket
+        peer = socket.socket(socket.AF_UNIX)
+        peer.connect("\\0pod")
+        socket.send_fds(peer, [b"x"], [os.open("/data/program", os.O_CREAT | os.O_WRONLY, 0o600)])
+    """
+
+    def joining(rules):
+        options = {"root": DEBIAN_ROOT, "profile": profile(**rules)}
+        pod = bundle("sleep", "1000", **options).as_pod().start()
+        return lambda code: bundle("python3", "-c", code, **options).joining(pod.id, pod.pid)
+
+    def can_set_the_bit(rules):
+        code = "import os; os.fchmod(os.open('/tmp/a', os.O_CREAT), 0o4755); print('set')"
+        member = joining(rules)(code).start()
+        member.wait_until_stopped()
+        return member.stdout == "set\n"
+
+    member = joining(allowing(host / "tasks", write=True))
+    receiver, sender = member(receive).start(), member(send)
+    wait_for(lambda: receiver.stdout)
+    sender.spec["mounts"].append(
+        {"destination": "/data", "type": "bind", "source": f"{host}/tasks"}
+    )
+    sender.start()
+    receiver.wait_until_stopped()
+    assert (host / "tasks/program").stat().st_mode & 0o7777 == 0o755
+
+    assert can_set_the_bit(allowing(host / "tasks"))
+    assert not can_set_the_bit({"mounts": {"persistent_volumes": True}})
 
 
 @pytest.mark.parametrize(
