@@ -285,7 +285,9 @@ int pass_layout(struct rewrite *rw)
         }
         if (mount.provided)
             mount.noexec = parent && parent->noexec;
-        mount.bound = needs_binding(plan, &mount, parent);
+        /* Where files are kept, a tmpfs is a mount of its own, which a bind above it would hide. */
+        mount.bound =
+            needs_binding(plan, &mount, parent) || (mount.tmpfs && rw->profile->keep_files);
         plan->mounts[kept++] = mount;
     }
     plan->mount_count = kept;

@@ -184,6 +184,17 @@ def test_podman_cannot_be_made_to_save_into_another_overlay(podman, tmp_path):
 
 
 @pytest.mark.docker("28")
+def test_a_tmpfs_inside_another_mount_is_not_kept(docker):
+    flags = ["--tmpfs=/tmp/keys:exec", "--tmpfs=/tmp/a/b:exec", "--tmpfs=/keys:exec"]
+    box = docker.start(*flags, "bb", "sleep", "1000", profile="dev")
+    box.sh("touch /tmp/keys/mark /tmp/a/b/mark /keys/mark /tmp/a/mark")
+    layer = layer_of(box)
+    assert list(layer.rglob("mark")) == [layer / "tmp/a/mark"]
+    stop(docker, box)
+    assert list(layer.rglob("mark")) == [layer / "tmp/a/mark"]
+
+
+@pytest.mark.docker("28")
 def test_a_commit_has_the_images_owners_and_accounts_and_a_volume_at_tmp(docker):
     docker.image("files", IMAGE)
     look = "stat -c '%n %a %u' /data /data/moved; grep ^root: /etc/passwd"
