@@ -1,11 +1,14 @@
 #include "hooks/mount.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "base/fd.h"
+#include "base/process.h"
 
 static int clone_mount(int fd, unsigned flags)
 {
@@ -21,6 +24,34 @@ int mount_copy(int fd)
 int mount_copy_tree(int fd)
 {
     return clone_mount(fd, AT_RECURSIVE);
+}
+
+/* Linux 5.11 has no mount_setattr, and remounts only what is attached. So a child attaches the copy
+ * for a moment, in a namespace of its own. Returns the child's status: 0 or an errno. */
+static int make_inert(int copy)
+{
+    struct statvfs had;
+    unsigned long flags = MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV | MS_NOEXEC;
+    if (fstatvfs(copy, &had) < 0 || unshare(CLONE_NEWNS) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        move_mount(copy, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0 || fchdir(copy) < 0 ||
+        mount(NULL, ".", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        mount(NULL, ".", NULL, flags | (had.f_flag & ST_RDONLY ? MS_RDONLY : 0), NULL) < 0 ||
+        umount2(".", MNT_DETACH) < 0)
+        return errno;
+    return 0;
+}
+
+int mount_copy_inert(int fd)
+{
+    CLOSED int copy = mount_copy(fd);
+    if (copy < 0)
+        return copy;
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(make_inert(copy));
+    int status = pid < 0 ? negative_errno() : process_wait(pid, -1);
+    return status == 0 ? fd_take(&copy) : -abs(status);
 }
 
 int mount_attach(int copy, const char *path, bool write, struct error *err)

@@ -13,6 +13,10 @@ MUST_CHECK int mount_copy(int fd);
 /* The same, with the mounts below it. */
 MUST_CHECK int mount_copy_tree(int fd);
 
+/* Like mount_copy, but of a directory, and with no devices, no setuid and no programs. It is only
+ * for reaching files, and cannot be attached. */
+MUST_CHECK int mount_copy_inert(int fd);
+
 /* Attaches a copy at `path`, which it creates: private, with no devices and no setuid. */
 MUST_CHECK int mount_attach(int copy, const char *path, bool write, struct error *err);
 

@@ -136,6 +136,13 @@ static int copy_mount_at(const char *path)
     return fd < 0 ? fd : mount_copy(fd);
 }
 
+/* Unlike scratch, the engine's mounts would let runmoat-mirror open an image's devices. */
+static int copy_engines_mount_at(const char *path)
+{
+    CLOSED int fd = file_open(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0, 0);
+    return fd < 0 ? fd : mount_copy_inert(fd);
+}
+
 int keep_cover_layer(const struct state *state, const struct profile *profile,
                      const struct bundle *bundle, int changes, struct error *err)
 {
@@ -243,7 +250,7 @@ static const char *save_late(struct arena *arena, const struct json *record, int
 {
     struct error err;
     const char *left_out = NULL;
-    CLOSED int to = copy_mount_at(json_get_string(record, "rootfs") ?: "");
+    CLOSED int to = copy_engines_mount_at(json_get_string(record, "rootfs") ?: "");
     if (from < 0 || to < 0 || !is_unsaved(to))
         return "the engine had unmounted the container's root before they were saved";
     struct copying copying = { from, to, .setuid = json_get_bool(record, "setuid"), .again = true };
@@ -300,8 +307,8 @@ int keep_uncover_layer(const struct state *state, const char **ret_loss, int *re
 int keep_open(const struct profile *profile, const struct bundle *bundle, struct keep *ret,
               struct error *err)
 {
-    CLOSED int root = mount_copy(bundle->rootfs);
-    CLOSED int layer = root < 0 ? root : copy_mount_at(bundle->plan.layer);
+    CLOSED int root = mount_copy_inert(bundle->rootfs);
+    CLOSED int layer = root < 0 ? root : copy_engines_mount_at(bundle->plan.layer);
     if (layer < 0)
         return fail_code(err, layer, "filesystem.keep: cannot open %s", bundle->plan.layer);
     *ret = (struct keep){ .setuid = may_keep_setuid(profile, &bundle->plan),

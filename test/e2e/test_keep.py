@@ -7,12 +7,13 @@ import signal
 import stat
 import subprocess
 import tarfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from lab import DEBIAN_ROOT, output, wait_for
+from lab.leftovers import processes
 
 IMAGE = {
     "data/gone": "1",
@@ -351,6 +352,48 @@ def test_sigkill_loses_no_file(docker, victim, leftovers):
     stop(docker, box)
     assert box.logs().stderr == ""
     box.remove()
+    leftovers.check()
+
+
+def watch_mirror(command):
+    """For each tree that runmoat-mirror holds during the command, whether devices open there."""
+    found = {}
+    with command:
+        while command.poll() is None:
+            for pid in [pid for pid, name in processes().items() if name == "runmoat-mirror"]:
+                for fd in (3, 4, 5):
+                    with suppress(FileNotFoundError, NotADirectoryError, ProcessLookupError):
+                        tree = os.open(f"/proc/{pid}/fd/{fd}", os.O_PATH | os.O_DIRECTORY)
+                        found[fd] = not os.statvfs(tree).f_flag & os.ST_NODEV
+                        os.close(tree)
+    return found
+
+
+@pytest.mark.docker("28")
+def test_the_mirror_gets_no_mount_where_a_device_opens(docker, leftovers):
+    box = docker.start("bb", "sleep", "1000", profile="dev")
+    root = Path(box.inspect()["GraphDriver"]["Data"]["MergedDir"])
+    assert not os.statvfs(layer_of(box).parent).f_flag & os.ST_NODEV
+
+    def during(verb):
+        return watch_mirror(docker.popen(verb, box, stdout=subprocess.DEVNULL))
+
+    def give_it_work(name):
+        (root / name).mkdir()
+        for number in range(3000):
+            (root / name / str(number)).write_text("x")
+
+    give_it_work("saved")
+    seen = {"save": during("kill")}
+    box.wait()
+    seen["load"] = during("start")
+    give_it_work("saved-by-delete")
+    waiting = docker.popen("wait", box, stdout=subprocess.DEVNULL)
+    os.kill(box.state["Pid"], signal.SIGKILL)
+    seen["delete"] = watch_mirror(waiting)
+    box.remove()
+    for step, trees in seen.items():
+        assert len(trees) >= 2 and not any(trees.values()), (step, trees)
     leftovers.check()
 
 
