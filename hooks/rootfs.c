@@ -51,9 +51,9 @@ static int add_mode(int fd, mode_t bits)
     return fchmod(fd, (status.st_mode & ALLPERMS) | bits) < 0 ? negative_errno() : 0;
 }
 
-static int open_child(int parent, const char *name)
+static int open_child(int parent, const char *name, mode_t parent_bits)
 {
-    int r = add_mode(parent, S_IXUSR | S_IXGRP | S_IXOTH);
+    int r = add_mode(parent, parent_bits);
     if (r < 0)
         return r;
     if (mkdirat(parent, name, 0755) < 0 && errno != EEXIST)
@@ -61,7 +61,7 @@ static int open_child(int parent, const char *name)
     return file_open(parent, name, O_RDONLY | O_DIRECTORY, 0, NO_ESCAPE);
 }
 
-int rootfs_open_directory(int root, const char *path, struct error *err)
+static int open_directory(int root, const char *path, mode_t parent_bits, struct error *err)
 {
     ARENA(arena);
     struct span rest = span_of_text(path), name;
@@ -70,11 +70,21 @@ int rootfs_open_directory(int root, const char *path, struct error *err)
         if (name.size == 0)
             continue;
         CLOSED int parent = current;
-        current = open_child(parent, arena_copy(&arena, name.data, name.size));
+        current = open_child(parent, arena_copy(&arena, name.data, name.size), parent_bits);
     }
     if (current < 0)
         return fail_code(err, current, "cannot make %s a writable directory", path);
     return current;
+}
+
+int rootfs_open_directory(int root, const char *path, struct error *err)
+{
+    return open_directory(root, path, S_IXUSR | S_IXGRP | S_IXOTH, err);
+}
+
+int rootfs_make_directory(int root, const char *path, struct error *err)
+{
+    return open_directory(root, path, 0, err);
 }
 
 int rootfs_grant(int directory, bool sticky, uid_t uid, gid_t gid)

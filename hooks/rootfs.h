@@ -22,6 +22,9 @@ MUST_CHECK int rootfs_reserve(int root, const char *name, struct error *err);
  * pass through its parents. */
 MUST_CHECK int rootfs_open_directory(int root, const char *path, struct error *err);
 
+/* The same, but it changes the mode of nothing that exists. */
+MUST_CHECK int rootfs_make_directory(int root, const char *path, struct error *err);
+
 /* Makes an open directory writable: for everyone, like /tmp, or for its new owner. */
 MUST_CHECK int rootfs_grant(int directory, bool sticky, uid_t uid, gid_t gid);
 

@@ -288,6 +288,7 @@ int pass_layout(struct rewrite *rw)
         /* Where files are kept, a tmpfs is a mount of its own, which a bind above it would hide. */
         mount.bound =
             needs_binding(plan, &mount, parent) || (mount.tmpfs && rw->profile->keep_files);
+        mount.as_is = mount.as_is && !mount.bound;
         plan->mounts[kept++] = mount;
     }
     plan->mount_count = kept;

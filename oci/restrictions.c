@@ -88,8 +88,9 @@ static void add_mask(struct rewrite *rw, const char *path, bool file)
 {
     bool inner = is_inside_host_mount(rw, path);
     forget_mounts_within(&rw->plan, path);
-    plan_mount(rw, (struct planned_mount){ file ? MOUNT_EMPTY_FILE : MOUNT_EMPTY_DIRECTORY, path,
-                                           .handle = -1, .bound = true, .inner = inner });
+    plan_mount(rw,
+               (struct planned_mount){ file ? MOUNT_EMPTY_FILE : MOUNT_EMPTY_DIRECTORY, path,
+                                       .handle = -1, .bound = true, .inner = inner, .mask = true });
 }
 
 static void add_part(struct rewrite *rw, const char *path, bool write)

@@ -117,6 +117,7 @@ struct planned_mount {
     bool inner;
     bool provided; /* scratch that the caller did not ask for */
     bool tmpfs;    /* the caller asked for one, so its files are never kept */
+    bool mask;     /* it is for one of the caller's maskedPaths */
     bool as_is;    /* a kept root has the directory, and its owner and mode would be saved */
     bool noexec;
     bool swap_owner; /* with MOUNT_HOST: what its top's owner has shows as the workload's */

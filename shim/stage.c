@@ -164,6 +164,8 @@ static int open_on_scratch(const char *id, int root, const struct plan *plan, si
 {
     ARENA(arena);
     const struct planned_mount *mount = &plan->mounts[index];
+    if (plan->layer && mount->as_is) /* only a restriction has made it a mount */
+        return rootfs_make_directory(root, mount->destination, err);
     int r = 0;
     if (mount->size > 0)
         r = mount->kind == MOUNT_SHARED ? limit_shared(mount, err)
@@ -211,22 +213,29 @@ static int open_empty(const char *id, const struct planned_mount *mount, size_t 
     return fd < 0 ? fail_code(err, fd, "cannot make the mask for %s", mount->destination) : fd;
 }
 
-/* runsc makes a missing mount point, but cannot where the plan has made its parent read-only. */
+/* runsc makes a missing mount point, but cannot where the plan has made its parent read-only.
+ * Only a mount in read-only scratch has its parents opened up: a restriction must not do that. */
 static int make_mount_point(int root, const struct plan *plan, size_t index, const char *source,
                             struct error *err)
 {
     ARENA(arena);
     const char *path = plan->mounts[index].destination, *parent = path_parent(&arena, path);
     const struct planned_mount *base = plan_find_base(plan, parent);
-    bool needed = false;
-    for (size_t i = 0; i < index; i++)
-        needed |= path_within(path, plan->mounts[i].destination) &&
-                  (plan->mounts[i].kind == MOUNT_PART || !plan->mounts[i].write);
+    bool needed = false, open_up = false;
+    for (size_t i = 0; i < index; i++) {
+        const struct planned_mount *above = &plan->mounts[i];
+        if (!path_within(path, above->destination))
+            continue;
+        needed |= above->kind == MOUNT_PART || !above->write;
+        open_up |= above->kind == MOUNT_SCRATCH && !above->write && !plan->mounts[index].mask;
+    }
     if (!needed || (base && base->kind != MOUNT_SCRATCH))
         return 0;
     struct stat status;
     bool file = stat(source, &status) == 0 && !S_ISDIR(status.st_mode);
-    CLOSED int fd = rootfs_open_directory(root, file ? parent : path, err);
+    const char *directory = file ? parent : path;
+    CLOSED int fd = open_up ? rootfs_open_directory(root, directory, err)
+                            : rootfs_make_directory(root, directory, err);
     if (fd >= 0 && file && mknodat(fd, path_name(path), S_IFREG | 0644, 0) < 0 && errno != EEXIST)
         return fail_errno(err, "cannot make the mount point %s", path);
     return SMALLER(fd, 0);

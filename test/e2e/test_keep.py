@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from lab import DEBIAN_ROOT, output, wait_for
+from lab.images import directory
 from lab.leftovers import processes
 
 IMAGE = {
@@ -165,6 +166,19 @@ def test_files_last_under_podman(podman, tmp_path, leftovers):
     found, said = build(podman, tmp_path, "--runtime=runmoat-agent")
     assert found == ["/data/gone"]
     assert "its layer of the image will be empty" in said
+
+
+def test_a_mask_changes_no_owner_or_mode_of_a_kept_directory(podman):
+    files = {"data": directory(0o750), "data/work": directory(0o755), "data/work/key": "hidden"}
+    podman.image("private", files)
+
+    def seen(*flags):
+        flags = ["--user=7:0", "-w/data/work", *flags]
+        script = "stat -c '%a %u' /data /data/work; cat key"
+        return podman.sh(script, *flags, image="private", profile="dev", check=True).stdout
+
+    assert seen() == "750 0\n755 0\nhidden"
+    assert seen("--security-opt=mask=/data/work/key") == "750 0\n755 0\n"
 
 
 def test_podman_cannot_be_made_to_save_into_another_overlay(podman, tmp_path):

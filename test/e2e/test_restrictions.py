@@ -149,6 +149,39 @@ def test_the_callers_mounts_beneath_a_read_only_path_stay_writable(restricted, t
         ]
 
 
+@pytest.mark.parametrize(
+    "paths",
+    [
+        {"masked": ["/srv/a/b/file"]},
+        {"masked": ["/srv/a/b"]},
+        {"masked": ["/srv/a/new"]},
+        {"read_only": ["/srv/a"]},
+    ],
+    ids=["file", "directory", "above a mount", "read-only"],
+)
+def test_a_restriction_opens_no_private_directory(restricted, paths):
+    def seen(mode):
+        box = restricted("stat -c %a /srv/a; cat /srv/a/beside", **paths)
+        plant(box.rootfs, "srv/a/beside")
+        (box.rootfs / "srv/a").chmod(mode)
+        box.spec["mounts"][-1]["destination"] = "/srv/a/new/host"
+        box.spec["process"]["user"] = {"uid": 7, "gid": 7}
+        return box.run().stdout.split()
+
+    assert (seen(0o711), seen(0o700)) == (["711", "hidden"], ["700"])
+
+
+def test_a_mount_in_a_private_directory_of_a_read_only_volume_can_be_reached(restricted):
+    script = "cat /srv/a/host/directory/file /srv/a/b/file; stat -c %a /srv/directory"
+    box = restricted(script, masked=["/srv/a/b/file", "/srv/directory/file"])
+    for name in ("a", "directory"):
+        (box.rootfs / "srv" / name).chmod(0o700)
+    box.spec["mounts"][-1]["destination"] = "/srv/a/host"
+    box.spec["mounts"] += mount("/srv", "tmpfs", "ro", "tmpcopyup")["mounts"]
+    box.spec["process"]["user"] = {"uid": 7, "gid": 7}
+    assert box.run().stdout.split() == ["hidden", "700"]
+
+
 def test_a_restriction_inside_a_noexec_tmpfs_leaves_it_noexec(restricted):
     runs = ["/srv/a/b/true", "/srv/directory/true"]
 
