@@ -117,7 +117,8 @@ static bool is_writable(const struct plan *plan, const char *path)
 static void pin_parents(struct rewrite *rw, const char *path)
 {
     while (!text_is(path = path_parent(rw->arena, path), "/")) {
-        if (!is_writable(&rw->plan, path_parent(rw->arena, path)))
+        /* /dev is a mount of gVisor's own, which the image's must not cover. */
+        if (text_is(path, "/dev") || !is_writable(&rw->plan, path_parent(rw->arena, path)))
             continue;
         struct planned_mount *planned = find_planned(rw, path);
         if (planned)

@@ -130,6 +130,20 @@ def test_restrictions_hold_under_a_read_only_root_and_for_an_exec(restricted):
     assert succeeded(masked=masked, read_only=["/tmp", "/home"]) == []
 
 
+@pytest.mark.parametrize("kind", ["masked", "read_only"])
+def test_restricting_dev_shm_leaves_the_rest_of_dev_alone(restricted, kind):
+    kept = ["test -c /dev/null", "test -c /dev/urandom", "test -d /dev/pts"]
+
+    def succeeded(**paths):
+        script = probe(*kept, "test -e /dev/planted", "touch /dev/shm/x")
+        box = restricted(script, **paths)
+        plant(box.rootfs, "dev/planted")
+        return box.run().stdout.splitlines()
+
+    assert succeeded() == [*kept, "touch /dev/shm/x"]
+    assert succeeded(**{kind: ["/dev/shm"]}) == kept
+
+
 def test_the_callers_mounts_beneath_a_read_only_path_stay_writable(restricted, tmp_path):
     script = probe(
         "touch /srv/x",
