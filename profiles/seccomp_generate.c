@@ -3,13 +3,19 @@
  * gVisor is the boundary. This filter keeps the workload inside the limits that gVisor enforces
  * within the guest, and away from its least used interfaces. A call that is not listed gives
  * ENOSYS, from which libraries fall back. clone3 is one of those, since a filter cannot read its
- * flags. */
+ * flags.
+ *
+ * Whenever a process or a thread is made, gVisor runs the filter 2,001 times, each at a cost that
+ * grows with its length. libseccomp spends an instruction on each call, so it gets only those whose
+ * arguments matter. A list of ranges, which is a quarter as long, comes before them. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/sched.h>
+#include <linux/seccomp.h>
 #include <seccomp.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -73,16 +79,58 @@ static char denied[] =
 /* Allowed under user.ptrace, and otherwise denied. */
 static char tracing[] = "process_vm_readv process_vm_writev ptrace";
 
+/* In the order of the instructions that follow the ranges. */
+enum fate {
+    FATE_UNKNOWN,
+    FATE_DENIED,
+    FATE_ALLOWED,
+    FATE_BY_ARGUMENTS
+};
+
+enum {
+    CALLS_MAX = 1024
+};
+
+static enum fate fates[CALLS_MAX + 1];
+
 /* A name that this architecture or this libseccomp lacks is skipped, and so gives ENOSYS. */
-static int add_names(scmp_filter_ctx filter, uint32_t action, char *names)
+static void set_fates(char *names, enum fate fate)
 {
     for (const char *name; (name = strsep(&names, " "));) {
         int number = seccomp_syscall_resolve_name(name);
-        int r = number < 0 ? 0 : seccomp_rule_add(filter, action, number, 0);
-        if (r < 0)
-            return r;
+        if (number >= 0 && number < CALLS_MAX)
+            fates[number] = fate;
     }
-    return 0;
+}
+
+static void print_step(unsigned code, uint32_t value, unsigned if_true, unsigned if_false)
+{
+    if (if_true > UINT8_MAX || if_false > UINT8_MAX)
+        puts("#error A jump is too long.");
+    printf("{ %#x, %u, %u, %#x },\n", code, if_true, if_false, value);
+}
+
+static void print_ranges(bool ptrace)
+{
+    set_fates(allowed, FATE_ALLOWED);
+    set_fates(denied, FATE_DENIED);
+    set_fates(tracing, ptrace ? FATE_ALLOWED : FATE_DENIED);
+    fates[SCMP_SYS(clone)] = fates[SCMP_SYS(unshare)] = FATE_BY_ARGUMENTS;
+    unsigned ends[CALLS_MAX], count = 0;
+    for (unsigned number = 1; number <= CALLS_MAX; number++)
+        if (fates[number] != fates[number - 1])
+            ends[count++] = number;
+
+    /* A jump counts the instructions that it passes over. */
+    print_step(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch), 0, 0);
+    print_step(BPF_JMP | BPF_JEQ | BPF_K, seccomp_arch_native(), 0, 2 + count + FATE_UNKNOWN);
+    print_step(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr), 0, 0);
+    print_step(BPF_JMP | BPF_JGE | BPF_K, ends[count - 1], count + FATE_UNKNOWN, 0);
+    for (unsigned i = 0; i < count; i++)
+        print_step(BPF_JMP | BPF_JGE | BPF_K, ends[i], 0, count - 1 - i + fates[ends[i] - 1]);
+    print_step(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS, 0, 0);
+    print_step(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM, 0, 0);
+    print_step(BPF_RET | BPF_K, SECCOMP_RET_ALLOW, 0, 0);
 }
 
 /* In a new user namespace the limit on processes would no longer hold. */
@@ -99,15 +147,9 @@ static int add_without_namespaces(scmp_filter_ctx filter, int number)
     return r;
 }
 
-static int add_workload_rules(scmp_filter_ctx filter, bool ptrace)
+static int add_namespace_rules(scmp_filter_ctx filter)
 {
-    int r = add_names(filter, SCMP_ACT_ALLOW, allowed);
-    if (r >= 0)
-        r = add_names(filter, SCMP_ACT_ERRNO(EPERM), denied);
-    if (r >= 0)
-        r = add_names(filter, ptrace ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EPERM), tracing);
-    if (r >= 0)
-        r = add_without_namespaces(filter, SCMP_SYS(clone));
+    int r = add_without_namespaces(filter, SCMP_SYS(clone));
     return r < 0 ? r : add_without_namespaces(filter, SCMP_SYS(unshare));
 }
 
@@ -149,14 +191,11 @@ static int add_set_id_rules(scmp_filter_ctx filter)
     return r < 0 ? r : seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(openat2), 0);
 }
 
-static int compile(scmp_filter_ctx filter, bool set_id, bool ptrace, FILE *out)
+static int compile(scmp_filter_ctx filter, bool set_id, FILE *out)
 {
-    /* A binary tree, since gVisor may interpret the filter on every call. */
-    int r = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
+    int r = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS));
     if (r >= 0)
-        r = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS));
-    if (r >= 0)
-        r = set_id ? add_set_id_rules(filter) : add_workload_rules(filter, ptrace);
+        r = set_id ? add_set_id_rules(filter) : add_namespace_rules(filter);
     return r < 0 ? r : seccomp_export_bpf(filter, fileno(out));
 }
 
@@ -168,14 +207,16 @@ int main(int argc, char **argv)
     bool ptrace = argc > 1 && strcmp(argv[1], "ptrace") == 0;
     FILE *program = tmpfile();
     scmp_filter_ctx filter = seccomp_init(set_id ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS));
-    int r = program && filter ? compile(filter, set_id, ptrace, program) : -ENOMEM;
+    int r = program && filter ? compile(filter, set_id, program) : -ENOMEM;
     seccomp_release(filter);
     if (r < 0 || fseek(program, 0, SEEK_SET) < 0) {
         fprintf(stderr, "cannot compile the seccomp filter: %s\n", strerror(r < 0 ? -r : errno));
         return 1;
     }
+    if (!set_id)
+        print_ranges(ptrace);
     struct sock_filter step;
     while (fread(&step, sizeof(step), 1, program) == 1)
-        printf("{ %#x, %u, %u, %#x },\n", step.code, step.jt, step.jf, step.k);
+        print_step(step.code, step.k, step.jt, step.jf);
     return ferror(program) || fflush(stdout) != 0;
 }
