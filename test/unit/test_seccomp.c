@@ -48,6 +48,20 @@ TEST(denies_namespaces_and_tracing)
     assert_int_equal(errno_of(false, SYS_ptrace, PTRACE_PEEKTEXT), ESRCH);
 }
 
+/* Neighbours with different fates, and numbers past the last range. */
+TEST(the_ranges_end_where_they_should)
+{
+    static const long cases[][2] = {
+        { SYS_chroot, EFAULT }, { SYS_acct, EPERM },        { SYS_pidfd_open, EINVAL },
+        { SYS_clone3, ENOSYS }, { SYS_close_range, 0 },     { SYS_pidfd_getfd, EPERM },
+        { 1024, ENOSYS },       { SYS_faccessat2, EFAULT }, { 0x40000000 | SYS_getpid, ENOSYS },
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++)
+        assert_int_equal(errno_of(true, cases[i][0], 0), cases[i][1]);
+    assert_int_equal(errno_of(false, SYS_clone3, 0), EINVAL);
+    assert_int_equal(errno_of(false, SYS_pidfd_getfd, 0), EBADF);
+}
+
 TEST(allows_ordinary_calls)
 {
     assert_int_equal(errno_of(true, SYS_getpid, 0), 0);
@@ -59,6 +73,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(denies_namespaces_and_tracing),
+        cmocka_unit_test(the_ranges_end_where_they_should),
         cmocka_unit_test(allows_ordinary_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
