@@ -119,6 +119,7 @@ int call_run_exec(const struct call *call, struct error *err)
         .time_limit = order->time < sandbox->state.ledger->time ? order->time : 0,
         .output_limit = output,
         .tail = order->captured ? attendance.text_limit : 0,
+        .profile = &sandbox->profile,
     };
     struct child child;
     r = container_exec(&sandbox->state, &execution, &child, err);

@@ -46,8 +46,9 @@ struct execution {
     bool bound;
     uint64_t time_limit, output_limit; /* 0 leaves the sandbox's */
     bool uses_agent;
-    struct change *changes; /* the caller's own, which go before the rewriter's */
-    size_t tail;            /* see relay_keep_tail */
+    struct change *changes;        /* the caller's own, which go before the rewriter's */
+    size_t tail;                   /* see relay_keep_tail */
+    const struct profile *profile; /* the container's, or NULL to have it read from the state */
 };
 MUST_CHECK int container_exec(const struct state *state, const struct execution *execution,
                               struct child *ret, struct error *err);

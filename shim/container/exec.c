@@ -88,20 +88,21 @@ struct json *container_wrap_process(const struct json *process, const char *cons
 int container_exec(const struct state *state, const struct execution *execution, struct child *ret,
                    struct error *err)
 {
-    STATE(sandbox);
-    struct profile profile;
+    STATE(pod);
+    struct profile restored;
+    const struct profile *profile = execution->profile ?: &restored;
     struct process_plan plan;
     int r = check_running(state, err);
-    if (r == 0)
-        r = state_open_sandbox(state, &sandbox, err);
-    if (r == 0)
-        r = profile_restore(state->arena, state->profile_name, state->profile, &profile, err);
+    if (r == 0 && state->role == ROLE_MEMBER)
+        r = state_open_sandbox(state, &pod, err);
+    if (r == 0 && !execution->profile)
+        r = profile_restore(state->arena, state->profile_name, state->profile, &restored, err);
     if (r < 0)
         return r;
-    r = rewrite_exec(state->arena, execution->process, &profile, state->exec_context, &plan, err);
+    r = rewrite_exec(state->arena, execution->process, profile, state->exec_context, &plan, err);
     struct handshake handshake = { state,
-                                   &sandbox,
-                                   &profile,
+                                   state->role == ROLE_MEMBER ? &pod : state,
+                                   profile,
                                    .bound = execution->bound,
                                    .uses_agent = execution->uses_agent,
                                    .tail = execution->tail };

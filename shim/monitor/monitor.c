@@ -323,8 +323,7 @@ int monitor_attach(struct monitor *monitor, const struct fd_list *fds, struct er
     int r = monitor->sandbox_link = control_open(monitor->sandbox, request, fds, err);
     if (r < 0)
         return r;
-    monitor->runsc.monitor = state_open_stage(monitor->sandbox);
-    if (monitor->runsc.monitor < 0)
+    if (!monitor->uses_agent && (monitor->runsc.monitor = state_open_stage(monitor->sandbox)) < 0)
         return fail(err, -ESRCH, NOT_RUNNING);
     r = fd_set_nonblocking(monitor->sandbox_link);
     if (r >= 0)
