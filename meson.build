@@ -133,6 +133,17 @@ launcher_sources = channel_shared_sources + files(
     'guest/launcher/seal.c',
     'guest/launcher/spare.c',
 )
+# Every process of a sandbox starts as the launcher. glibc first asks the CPU about itself some forty
+# times, and gVisor traps each question, so musl saves about 5 ms.
+musl = host_machine.cpu_family() + '-linux-musl'
+with_musl = {}
+if import('fs').is_file('/usr/lib' / musl / 'libc.a')
+    with_musl = {
+        'c_args': [in_any_image['c_args'], '-isystem/usr/include' / musl],
+        'link_args': [in_any_image['link_args'], '-B/usr/lib' / musl],
+    }
+endif
+summary('C library of the launcher', with_musl == {} ? 'the system\'s' : 'musl')
 openssl = dependency('openssl', version: '>= 3.0')
 
 # Each is installed in libexec, and doctor checks for it.
@@ -149,7 +160,7 @@ helpers = {
     'runmoat-gateway': {'sources': gateway_main, 'dependencies': gateway},
     'runmoat-gateway-brokers': {'sources': gateway_brokers_main, 'dependencies': [gateway, openssl]},
     'runmoat-keeper': {'sources': 'jobs/keeper/main.c', 'dependencies': job_keeper},
-    'runmoat-launcher': {'sources': [launcher_sources, interpreter_sources]} + in_any_image,
+    'runmoat-launcher': {'sources': [launcher_sources, interpreter_sources]} + in_any_image + with_musl,
     'runmoat-mirror': {'sources': ['mirror/main.c', 'mirror/mirror.c'], 'dependencies': confine},
     'runmoat-place': {'sources': 'jobs/place/main.c', 'dependencies': [job_protocol, confine]},
     'runmoat-pool': {'sources': job_pool_sources, 'dependencies': [job_protocol, libsystemd]},

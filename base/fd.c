@@ -10,6 +10,17 @@
 #include "base/error.h"
 #include "base/wipe.h"
 
+/* The launcher may be built with musl, which lacks it. */
+#ifndef TEMP_FAILURE_RETRY
+#define TEMP_FAILURE_RETRY(call)                          \
+    ({                                                    \
+        ssize_t result;                                   \
+        while ((result = (call)) < 0 && errno == EINTR) { \
+        }                                                 \
+        result;                                           \
+    })
+#endif
+
 void fd_close(int *fd)
 {
     int saved = errno;

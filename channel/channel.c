@@ -174,7 +174,7 @@ static void grant_credit(struct channel *channel)
 }
 
 /* A write that fails shows again as the end of what is read, after the other end's last frames. */
-static void flush(struct channel *channel)
+void channel_flush(struct channel *channel)
 {
     struct buffer *outgoing = &channel->outgoing;
     ssize_t n = outgoing->size > 0 ? write(channel->out, outgoing->data, outgoing->size) : 0;
@@ -220,7 +220,7 @@ int channel_step(struct channel *channel)
 {
     grant_credit(channel);
     bool was_full = channel->outgoing.size >= OUTGOING_FULL;
-    flush(channel);
+    channel_flush(channel);
     if (was_full)
         grant_credit(channel);
 

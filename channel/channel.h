@@ -58,6 +58,8 @@ void channel_remove(struct channel *channel, struct command *command);
 void channel_close_flow(struct channel *channel, struct command *command, uint32_t stream);
 
 void channel_send(struct channel *channel, const struct frame *frame);
+/* Writes now what the next step would. */
+void channel_flush(struct channel *channel);
 /* Sends what the command's pipes hold now, without waiting for credit. */
 void channel_overdraw(struct channel *channel, struct command *command);
 /* Handles bytes from the other end. -EPROTO if they break the protocol. */

@@ -28,6 +28,9 @@ struct local {
     bool is_job, finished;
 };
 
+/* A session's last command was a process, so its next probably is. */
+static bool spare_due;
+
 static void mark_special_files(int parent, const char *name, int depth, int *budget)
 {
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -109,11 +112,12 @@ static int start(struct channel *channel, const struct frame *frame, const struc
     bool for_cells = strcmp(run->args[0], CELL_COMMAND) == 0;
     if (for_cells)
         spare_dismiss();
-    pid_t pid = spare_run(frame->payload, ours);
+    pid_t pid = spare_run(run, ours);
     int r = pid ? 0 : agent_make_streams(ours, theirs, for_cells ? STREAM_COUNT : STREAM_RECORDS);
     struct command *command = channel_add(channel, frame->command, ours);
     struct local *local = command->owner = must_calloc(1, sizeof(*local));
     local->is_job = run->is_job;
+    spare_due = !for_cells && !run->is_job;
     if (r >= 0 && for_cells)
         return cells_add(command, frame->payload, theirs) ? 0 : -EPROTO;
 
@@ -178,8 +182,11 @@ static int on_watched(struct channel *channel, struct command *command)
         return 0;
     if (info.ssi_signo == SIGALRM)
         cells_tick();
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        note_exit(channel, pid, status);
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+        spare_note_change(pid, status);
+        if (!WIFSTOPPED(status))
+            note_exit(channel, pid, status);
+    }
     return 0;
 }
 
@@ -209,13 +216,12 @@ static void rehearse(const char *launcher)
 int run_agent(const char *launcher, bool warm)
 {
     static const struct channel_end end = { true, on_frame, on_watched };
-    sigset_t all, watched;
-    sigfillset(&all);
+    sigset_t watched;
     sigemptyset(&watched);
     sigaddset(&watched, SIGCHLD);
     sigaddset(&watched, SIGALRM);
     /* Not every gVisor keeps signals from a first process, as Linux does. */
-    sigprocmask(SIG_BLOCK, &all, NULL);
+    block_signals(NULL);
     struct channel channel = { &end, STDIN_FILENO, STDOUT_FILENO,
                                signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK) };
     if (channel.watched < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
@@ -228,6 +234,11 @@ int run_agent(const char *launcher, bool warm)
     while (channel_step(&channel) >= 0) {
         cells_advance(&channel);
         forget_finished(&channel);
+        if (spare_due && !channel.commands) {
+            channel_flush(&channel); /* the last status must not wait for it */
+            spare_make();
+            spare_due = false;
+        }
     }
     return LAUNCHER_FAILED;
 }

@@ -16,9 +16,11 @@ void agent_finish(struct channel *channel, struct command *command, int status);
 
 /* spare.c: a process that is made before its command is known. */
 void spare_make(void);
-/* Gives it a RUN frame's payload, and returns its pid, or 0 if there is none. */
-pid_t spare_run(struct span order, int *ret_streams);
+/* Has it execute a command, and returns its pid, or 0 if there is none. */
+pid_t spare_run(const struct run *run, int *ret_streams);
 void spare_dismiss(void);
+/* A child has ended or stopped. A stopped spare would hold up the agent, and is given up. */
+void spare_note_change(pid_t pid, int status);
 
 /* cells.c: takes on a CELL_COMMAND, and the far ends of its streams. `order` is its RUN frame's. */
 MUST_CHECK bool cells_add(struct command *command, struct span order,

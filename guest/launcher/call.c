@@ -47,9 +47,7 @@ static void resize(const struct terminal *terminal, struct terminal_size size)
 /* This process leads the session, so that the host ends the command as it ends any other. */
 static bool open_terminal(struct terminal *terminal)
 {
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
+    const sigset_t all = block_signals(NULL);
     terminal->signals = signalfd(-1, &all, SFD_CLOEXEC);
     terminal->master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (terminal->signals < 0 || terminal->master < 0 || unlockpt(terminal->master) < 0 ||

@@ -316,7 +316,9 @@ static void send_request(const struct context *context, const struct cell *cell,
                               .msg_control = control,
                               .msg_controllen = sizeof(control) };
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    *header = (struct cmsghdr){ CMSG_LEN(sizeof(fds)), SOL_SOCKET, SCM_RIGHTS };
+    *header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(fds)),
+                                .cmsg_level = SOL_SOCKET,
+                                .cmsg_type = SCM_RIGHTS };
     memcpy(CMSG_DATA(header), fds, sizeof(fds));
     /* One that cannot be asked is of no more use, and its death ends the cell. */
     if (sendmsg(context->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)

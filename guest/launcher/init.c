@@ -46,9 +46,7 @@ static int attend(pid_t child, const sigset_t *signals)
 
 int run_init(char **command)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &before);
+    sigset_t before, all = block_signals(&before);
 
     /* A new address space costs gVisor a host process, and fork would make one only to drop it. */
     pid_t child = vfork(); // NOLINT(*vfork)

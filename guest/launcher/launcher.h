@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -41,6 +42,8 @@ bool read_process_file(long pid, const char *name, char *text, size_t size);
 
 /* main.c: replaces this process, or exits 126 or 127 as a shell would. */
 _Noreturn void execute(char **command);
+/* Blocks every signal, and returns that set. `ret_before` may be NULL. */
+sigset_t block_signals(sigset_t *ret_before);
 int shell_status(int wait_status);
 
 /* privileges.c */

@@ -15,6 +15,7 @@
  *
  * runsc's own seccomp support skips `exec` and cannot answer ENOSYS, so it cannot keep a workload
  * out of a user namespace, where the process limit no longer holds. */
+#include <alloca.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -50,23 +51,50 @@ static bool load_filter(void)
     return size > 0 && install_filter(&program);
 }
 
+/* As a shell does, takes a file that is no program for a script. */
+static void execute_file(char *path, char **command)
+{
+    execv(path, command);
+    if (errno != ENOEXEC)
+        return;
+    size_t count = 1;
+    while (command[count])
+        count++;
+    char **args = alloca((count + 2) * sizeof(*args)); /* not the heap, which vfork shares */
+    args[0] = "/bin/sh";
+    args[1] = path;
+    memcpy((void *)(args + 2), (void *)(command + 1), count * sizeof(*args));
+    execv(args[0], args);
+}
+
 static bool checking;
 
 void execute(char **command)
 {
-    /* execvp would try each directory, and gVisor makes an address space for every try. */
+    /* execvp tries each directory, and gVisor makes an address space for every try. So that is only
+     * for when the first file that is found will not do. */
     char path[PATH_MAX];
-    bool found = !strchr(command[0], '/') && search_path(command[0], path);
+    bool is_path = strchr(command[0], '/'), found = !is_path && search_path(command[0], path);
     int code = checking ? check_command(command[0], found) : 0;
     if (code != 0)
         _exit(code == ENOENT || code == ENOTDIR ? NOT_FOUND : NOT_EXECUTABLE);
-    if (found)
-        execvp(path, command);
-    execvp(command[0], command);
+    if (is_path || found)
+        execute_file(found ? path : command[0], command);
+    if (!is_path)
+        execvp(command[0], command);
     bool missing = errno == ENOENT || errno == ENOTDIR;
     fprintf(stderr, "runmoat: %s: %s\n", command[0],
             missing ? "executable file not found" : strerror(errno));
     _exit(missing ? NOT_FOUND : NOT_EXECUTABLE);
+}
+
+sigset_t block_signals(sigset_t *ret_before)
+{
+    /* sigfillset leaves out those that its own library uses, and musl takes glibc's SIGRTMIN. */
+    sigset_t all;
+    memset(&all, 0xff, sizeof(all));
+    sigprocmask(SIG_BLOCK, &all, ret_before);
+    return all;
 }
 
 int shell_status(int wait_status)
@@ -76,7 +104,8 @@ int shell_status(int wait_status)
 
 int main(int argc, char **argv)
 {
-    if (argc > 0 && strcmp(basename(argv[0]), "seal") == 0)
+    const char *slash = argc > 0 ? strrchr(argv[0], '/') : NULL;
+    if (argc > 0 && strcmp(slash ? slash + 1 : argv[0], "seal") == 0)
         return run_seal(argc);
     if (!load_filter()) {
         perror("runmoat: cannot load the seccomp filter");

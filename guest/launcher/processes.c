@@ -188,9 +188,7 @@ static void kill_largest(void)
 
 int run_killer(void)
 {
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
+    block_signals(NULL);
     for (char request; tell(&(struct kill_report){ 0 }) && read(STDIN_FILENO, &request, 1) == 1;)
         kill_largest();
     return 0;

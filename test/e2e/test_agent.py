@@ -116,6 +116,32 @@ def test_a_session_at_its_process_limit_still_takes_a_call(profile):
         assert session.sh("echo a | cat | cat")["stdout"] == "a\n"
 
 
+@pytest.mark.parametrize("name", ["TERM", "STOP", "KILL"])
+def test_a_signal_between_two_calls_does_not_reach_the_second(name):
+    """The agent has made the second call's process by then. No call ever sees that one."""
+    script = f"""until spare=$(pidof launcher | tr ' ' '\\n' | grep -vx 1); do sleep 0.05; done
+        kill -{name} $spare; while kill -0 $spare; do sleep 0.05; done; echo $spare >hit"""
+    with Session(root) as session:
+        session.sh(f"({script}) >/dev/null 2>&1 &")
+        wait_for(lambda: root("session", "get", session.id, "--out=-", "/workspace/hit").stdout)
+        for _ in range(2):
+            result = session.sh("pidof launcher", "--time=60s")
+            assert (result["exit_code"], result["stdout"]) == (0, "1\n")
+
+
+def test_a_command_is_found_and_run_as_a_shell_would():
+    """The first `tool` cannot be executed, and the second has no `#!` line."""
+    script = "mkdir a b; echo 'echo a' >a/tool; echo 'echo $0 $# $1' >b/tool; chmod +x b/tool"
+    words = ["x"] * 9000
+    with Session(root) as session:
+        session.sh(script)
+        for command in ("tool", "/workspace/b/tool"):
+            result = session("exec", "--env=PATH=/no:/workspace/a:/workspace/b", command, *words)
+            assert result["stdout"] == "/workspace/b/tool 9000 x\n"
+        assert session("exec", "--env=PATH=/workspace/a", "tool")["exit_code"] == 126
+        assert session("exec", "--env=PATH=/no", "tool")["exit_code"] == 127
+
+
 def test_an_operators_signal_reaches_a_jobs_command(audit):
     script = "trap 'exit 3' TERM; echo up; sleep 1000 & wait"
     with root.popen("job", BUSYBOX, "sh", "-c", script) as job:
