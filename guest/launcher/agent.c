@@ -103,6 +103,7 @@ int agent_make_streams(int *ours, int *theirs, size_t count)
         ours[i] = ends[i == 0];
         theirs[i] = ends[i > 0];
     }
+    fcntl(ours[STDOUT_FILENO], F_SETPIPE_SZ, WINDOW); /* only for speed */
     return r;
 }
 
