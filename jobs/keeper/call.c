@@ -131,7 +131,8 @@ int call_run_exec(const struct call *call, struct error *err)
     r = attend(&attendance, err);
     fd_list_close(&ours);
     fd_close(&child.link);
-    process_wait(child.pid, -1);
+    if (r < 0)
+        process_wait(child.pid, -1);
     return r;
 }
 

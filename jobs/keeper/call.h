@@ -18,7 +18,8 @@ MUST_CHECK int call_receive_inputs(const struct call *call, struct error *err);
  * succeeds only once it is dead. */
 MUST_CHECK int call_run_job(const struct call *call, const struct job_plan *plan,
                             struct error *err);
-/* Runs the command beside whatever else a session has running. */
+/* Runs the command beside whatever else a session has running. On success its monitor has said all,
+ * and is left for the caller to reap. */
 MUST_CHECK int call_run_exec(const struct call *call, struct error *err);
 /* network.c: serves an ORDER_NETWORK. */
 MUST_CHECK int call_network(const struct job_sandbox *sandbox, const struct caller *caller,

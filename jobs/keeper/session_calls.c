@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -102,6 +103,7 @@ static int take_call(const struct session *session, const struct caller *caller,
         r = call_run_exec(&call, err);
     if (r >= 0)
         r = call_finish(&call, err);
+    wait(NULL); /* the monitor, if there was one */
     session->tally->last_call = clock_boot_usec();
     return r;
 }
