@@ -6,11 +6,12 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from bench import row, timed
 from bench.rows.docker import BUILD_SOURCES, MAKE_SOURCES
-from lab import BUSYBOX_ROOT, DEBIAN_ROOT, RUNMOAT, output, wait_for
+from lab import BUSYBOX_ROOT, DEBIAN_ROOT, RUNMOAT, output, profiles, wait_for
 from lab.bundle import spec
 from lab.host import unmount_beneath
 from lab.jobs import Pool
@@ -103,18 +104,22 @@ def bare_exec():
 
 @row("session call of true, against runsc exec", rounds=101, at_most=0.4)
 def session_call(_):
+    """After a call the agent makes the next one's process, which must slow neither subject."""
     session = output(RUNMOAT, "session", "start", f"--rootfs={BUSYBOX_ROOT}")
     try:
         with bare_exec() as execute:
-            ours = timed(call, RUNMOAT, "session", "exec", session, "true")
-            yield {"runmoat": ours, "runsc": timed(execute, "true")}
+            ours = partial(call, RUNMOAT, "session", "exec", session, "true")
+            yield {
+                "runmoat": settled(ours, lambda: None),
+                "runsc": settled(partial(execute, "true"), lambda: None),
+            }
     finally:
         call(RUNMOAT, "session", "stop", session)
 
 
 @row("a process made inside bare gVisor, over runsc exec", unit="times", judge="alone", rounds=21)
 def least_call(_):
-    """No session's call can cost less. xargs uses vfork, as the agent does."""
+    """xargs uses vfork, as the agent does."""
     count = 20
     with bare_exec() as execute:
         none, many = (
@@ -134,3 +139,19 @@ def small_files(_):
         with bare(DEBIAN_ROOT, *command, "/mnt", inputs=inputs) as runsc:
             ours = job(DEBIAN_ROOT, *command, "/workspace/in", flags=[f"--in={inputs}/src.tar"])
             yield {"runmoat": settled(ours), "runsc": settled(runsc)}
+
+
+@row("job writing 256 MiB to stdout", rounds=5)
+def job_output(_):
+    writer = ["dd", "if=/dev/zero", "bs=64k", "count=4096", "status=none"]
+    roomy = ["--profile", profiles.write(limits={"output": "1GiB"})]
+
+    def drain(*argv):
+        call("bash", "-o", "pipefail", "-c", '"$@" | cat >/dev/null', "-", *argv)
+
+    with bare_bundle(BUSYBOX_ROOT, *writer) as (runsc, bundle):
+        ours = partial(drain, RUNMOAT, *roomy, "job", f"--rootfs={BUSYBOX_ROOT}", "--", *writer)
+        yield {
+            "runmoat": settled(ours),
+            "runsc": settled(partial(drain, *runsc, "run", bundle, "box")),
+        }
