@@ -35,6 +35,15 @@ def test_podmans_container_has_its_name(podman):
     assert listed()[box.id]["name"] == "named-by-podman"
 
 
+def test_ctrs_container_is_listed(ctr):
+    ctr.run("-d", "--null-io", script="exec sleep 1000", name="listed", check=True)
+    assert "listed" not in output(RUNMOAT, "list")
+    assert listed()["listed"]["status"] == "running"
+    ctr("tasks", "delete", "--force", "listed", check=True)
+    ctr("containers", "delete", "listed", check=True)
+    assert "listed" not in listed()
+
+
 def test_only_an_operator_is_answered_from_another_root(bundle, tmp_path):
     box = bundle("sleep", "1000", flags=["--root", tmp_path / "one"]).start()
     assert listed()[box.id]["root"] == str(tmp_path / "one")

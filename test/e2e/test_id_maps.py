@@ -3,12 +3,11 @@
 import io
 import os
 import tarfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from lab import BUSYBOX_ROOT, DEBIAN_ROOT, OLD_RUNSC, TOOLS_ROOT
+from lab import BUSYBOX_ROOT, OLD_RUNSC
 
 FIRST = 200000
 MAPS = [f"--uidmap=0:{FIRST}:65536", f"--gidmap=0:{FIRST}:65536"]
@@ -19,26 +18,11 @@ touch /host/new /small/new; chown 56:78 /host/new; mkdir /etc/made
 LOOK = "stat -c '%n %u:%g' / /bin/busybox /etc /etc/passwd /tmp $(find /data | sort)"
 
 
-@contextmanager
 def remapped(docker):
     """The daemon keeps other images for each mapping, so it starts with none."""
-
-    def restart(settings):
-        docker.daemon.stop()
-        docker.settings = settings
-        docker.start_daemon()
-
     for name in ("subuid", "subgid"):
         Path("/etc", name).write_text(f"daemon:{FIRST}:65536\n")
-    before = docker.settings
-    restart({**before, "userns-remap": "daemon"})
-    try:
-        yield
-    finally:
-        docker.remove_created()
-        restart(before)
-        docker._graft("debian", DEBIAN_ROOT)  # a daemon that stops unmounts these
-        docker._graft("tools", TOOLS_ROOT)
+    return docker.restarted_with({**docker.settings, "userns-remap": "daemon"})
 
 
 def shifted(path):
@@ -97,6 +81,19 @@ def test_dockers_userns_remap(docker, tmp_path):
 def test_podmans_uidmap(podman, tmp_path, leftovers):
     check_like_runc(podman, tmp_path, *MAPS, "--tmpfs=/small:size=1m")
     leftovers.check()
+
+
+def test_ctrs_uidmap(ctr, tmp_path, profile):
+    script = "touch /host/new; chown 5:6 /host/new; stat -c %u:%g /bin/busybox /host/new"
+    name = profile(
+        {"extends": "agent", "mounts": {"allow": [{"source": str(tmp_path), "write": True}]}}
+    )
+    for runtime in ("runc", f"runmoat-{name}"):
+        host = shifted(tmp_path / runtime)
+        mount = f"--mount=type=bind,src={host},dst=/host,options=rbind:rw"
+        result = ctr.run(*MAPS, mount, script=script, runtime=runtime)
+        assert result.stdout.split() == ["0:0", "5:6"], result.stderr
+        assert (host / "new").stat().st_uid == FIRST + 5
 
 
 def test_a_small_map_gets_room_for_who_stands_in_for_root(podman):

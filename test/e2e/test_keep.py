@@ -107,22 +107,9 @@ def build(engine, directory, *flags):
     return found, result.stdout + result.stderr
 
 
-@contextmanager
 def on_the_containerd_store(docker):
-    def restart(settings):
-        docker.daemon.stop()
-        docker.settings = settings
-        docker.start_daemon()
-
-    before = docker.settings
     store = {"features": {"containerd-snapshotter": True}, "default-runtime": "runmoat-dev"}
-    restart({"runtimes": before["runtimes"], **store})
-    try:
-        yield
-    finally:
-        docker.remove_created()
-        restart(before)
-        docker._graft("debian", DEBIAN_ROOT)  # a daemon that stops unmounts it
+    return docker.restarted_with({"runtimes": docker.settings["runtimes"], **store})
 
 
 @contextmanager

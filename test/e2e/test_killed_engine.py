@@ -1,4 +1,4 @@
-"""SIGKILL to Docker, its shim or a sandbox's process, around each of the engine's calls."""
+"""SIGKILL to an engine, its shim or a sandbox's process; under Docker, around each call."""
 
 from contextlib import contextmanager
 from itertools import product
@@ -8,6 +8,7 @@ import pytest
 
 from lab import RUNMOAT, output, profiles, wait_for
 from lab.kills import KNOCK, QUIET, find_inside, kill, sample
+from lab.leftovers import processes
 from lab.sandbox import status_field
 
 STATE = "/run/docker/runtime-runc/moby"
@@ -106,4 +107,40 @@ def test_killing_a_process_under_docker(docker, aftermath, profile, tmp_path, vi
         output(RUNMOAT, "--root", STATE, "delete", "--force", container)
     found = aftermath.leftovers.found
     wait_for(lambda: not ours(found()), lambda: f"these to go: {ours(found())}", timeout=30)
+    aftermath.check_record()
+
+
+def kill_the_shim(aftermath):
+    """The parent of the sandbox's monitor: containerd's shim, or conmon."""
+    kernel = find_inside("kernel")
+    kill(int(status_field(int(status_field(kernel, "PPid")), "PPid")))
+    aftermath.check_workloads_end()
+
+
+def test_killing_conmon(podman, aftermath, audit):
+    limits = {"limits": {"time": "6s"}}
+    container = podman.start("--network=host", "bb", "sh", "-c", KNOCK, profile=limits)
+    kill_the_shim(aftermath)
+    assert audit.wait("end")["reason"] == "timeout"
+    container.remove()
+    aftermath.check()
+
+
+def test_killing_the_shim_under_ctr(ctr, aftermath):
+    flags = ["-d", "--null-io", "--net-host", "--annotation=runmoat.time=6s"]
+    ctr.run(*flags, script=KNOCK, name="orphan", check=True)
+    kill_the_shim(aftermath)
+    wait_for(lambda: ctr("containers", "delete", "orphan").returncode == 0)
+    aftermath.check()
+
+
+def test_killing_a_pods_shim(kube, aftermath, profile):
+    """containerd 2.1 then never deletes one of the pod's containers, under runc as well."""
+    pod = kube.pod(KNOCK, profile=profile(limits={"time": "20s"}), hostNetwork=True)
+    pod.wait_until_ready()
+    kill_the_shim(aftermath)
+    kube.remove_created()
+    wait_for(lambda: not processes(), "the monitors to end")
+    for state in Path("/run/containerd/runc/k8s.io").glob("*"):
+        output(RUNMOAT, "--root", state.parent, "delete", "--force", state.name)
     aftermath.check_record()

@@ -32,14 +32,32 @@ def test_a_caller_can_lower_cpu_and_memory_but_not_raise_them(docker):
     assert "memory" in higher.logs().stderr
 
 
+def check_update_is_clamped(engine):
+    container = engine.start("bb", "sleep", "1000")
+    assert limits_of(container) == (1, 2 * GIB)
+    engine("update", "--cpus=0.5", "-m", "512m", "--memory-swap=512m", container, check=True)
+    assert limits_of(container) == (0.5, 512 * MIB)
+    engine("update", "--cpus=2", "-m", "8g", "--memory-swap=8g", container, check=True)
+    assert limits_of(container) == (1, 2 * GIB)
+    return container
+
+
 @pytest.mark.guest("systemd", "cgroupfs")
 def test_update_is_clamped_too(docker):
-    container = docker.start("bb", "sleep", "1000")
-    assert limits_of(container) == (1, 2 * GIB)
-    docker("update", "--cpus=0.5", "-m", "512m", "--memory-swap=512m", container, check=True)
-    assert limits_of(container) == (0.5, 512 * MIB)
-    docker("update", "--cpus=2", "-m", "8g", "--memory-swap=8g", container, check=True)
-    assert limits_of(container) == (1, 2 * GIB)
+    check_update_is_clamped(docker)
+
+
+def test_podmans_update_is_clamped_and_its_stats_are_the_sandboxs(podman):
+    def megabytes():
+        used = podman.output(
+            "stats", "--no-stream", "--format={{.ContainerStats.MemUsage}}", container
+        )
+        return int(used) // MIB
+
+    container = check_update_is_clamped(podman)
+    before = megabytes()
+    container.sh("head -c 100m /dev/zero >/tmp/big")
+    assert before < 100 < megabytes()
 
 
 @pytest.mark.guest("systemd", "cgroupfs")

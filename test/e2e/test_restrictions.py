@@ -249,6 +249,14 @@ def test_a_tmpfs_keeps_its_options_under_podman(podman):
     check_tmpfs_options(podman)
 
 
+def test_a_tmpfs_keeps_its_size_under_ctr(ctr):
+    def status(options):
+        mount = f"--mount=type=tmpfs,src=tmpfs,dst=/small,options={options}"
+        return ctr.run(mount, script="head -c 2m /dev/zero >/small/file").returncode
+
+    assert (status("size=4m"), status("size=1m")) == (0, 1)
+
+
 @pytest.mark.docker("28")
 @pytest.mark.parametrize("scratch", ["memory", "disk"])
 def test_sized_directories_stay_within_scratchs_limits(docker, scratch):

@@ -112,6 +112,14 @@ def test_a_server_under_podman_stays_locked(podman, audit):
     check_a_server_stays_locked(podman, audit)
 
 
+def test_ctr_gives_a_stand_in_only_where_a_server_could_be_reached(ctr, profile):
+    def seen(**runtime):
+        return ctr.run("--env=AUTH_TOKEN=hunter2", script="echo $AUTH_TOKEN", **runtime).stdout
+
+    assert seen() == "\n"
+    assert STAND_IN.fullmatch(seen(runtime=f"runmoat-{profile(REACHABLE)}").strip())
+
+
 @pytest.mark.docker("28")
 def test_a_server_whose_secret_file_is_withheld_stays_locked(docker, tmp_path):
     (tmp_path / "token").write_text("hunter2")

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from lab import BUSYBOX_ROOT, CACHE, DEBIAN_ROOT, OLD_RUNSC, RUNMOAT, TOOLS_ROOT, images, profiles
@@ -135,8 +136,7 @@ class Docker(Client):
         output("mount", "-t", "tmpfs", "-o", "mode=710", "lab", self.data)
         self.start_daemon()
         self.image("bb")
-        self._graft("debian", DEBIAN_ROOT)
-        self._graft("tools", TOOLS_ROOT)
+        self._graft_large_images()
         return self
 
     def __exit__(self, *_):
@@ -159,6 +159,26 @@ class Docker(Client):
         )
         self.daemon.wait_until(_listening)
         self.daemon.wait_until(lambda: self("version").returncode == 0)
+
+    @contextmanager
+    def restarted_with(self, settings):
+        def restart(settings):
+            self.daemon.stop()
+            self.settings = settings
+            self.start_daemon()
+
+        before = self.settings
+        restart(settings)
+        try:
+            yield
+        finally:
+            self.remove_created()
+            restart(before)
+            self._graft_large_images()  # a daemon that stops unmounts them
+
+    def _graft_large_images(self):
+        self._graft("debian", DEBIAN_ROOT)
+        self._graft("tools", TOOLS_ROOT)
 
     def _graft(self, name, root):
         """Loads a stand-in layer and mounts `root` over it, which saves copying a gigabyte."""

@@ -28,8 +28,8 @@ SYSCTLS = {
     "kernel/keys/root_maxbytes": 25000000,
 }
 
-# kubelet now and then dies of a race of its own, which Go reports with status 2. On a real node
-# systemd starts it again.
+# kubelet now and then crashes, which Go reports with status 2. On a real node systemd starts it
+# again.
 SUPERVISOR = 'for _ in 1 2 3 4; do setpriv --pdeathsig KILL "$@"; [ $? = 2 ] || exit; done'
 
 KUBECONFIG = {
