@@ -29,7 +29,7 @@ struct network {
     int netfilter; /* once it is sealed */
     bool use_host;
     bool borrowed; /* the outer namespace is the engine's, and outlives us */
-    bool prepared;
+    bool has_firewall;
     int names; /* START_FD_NAMES */
     struct secrets secrets;
     struct supervisor supervisor;
@@ -141,15 +141,13 @@ int network_prepare(struct network *network, sd_event *event,
                     const struct network_reporter *reporter, struct error *err)
 {
     network->supervisor.reports.reporter = *reporter;
-    /* First, since its ports show whether a live sandbox has this namespace already. */
     int r = spawn_gateway(network, err);
-    if (r >= 0)
-        r = supervisor_watch(&network->supervisor, event, err);
-    if (r >= 0)
-        r = firewall_load(network->profile, false, err);
-    if (r < 0)
-        return r;
-    network->prepared = true;
+    return r < 0 ? r : supervisor_watch(&network->supervisor, event, err);
+}
+
+int network_add_link(struct network *network, struct error *err)
+{
+    network->has_firewall = true;
     return link_create(network->outer_netlink, network->inner_netlink, network->inner_namespace,
                        egress_names_ipv6(&network->profile->network), err);
 }
@@ -275,7 +273,7 @@ void network_close(struct network *network, struct json *totals)
     supervisor_stop(&network->supervisor, totals);
     secrets_free(&network->secrets);
     /* The firewall stays for as long as the link does. */
-    if (network->borrowed && network->prepared && link_remove(network->outer_netlink) >= 0)
+    if (network->borrowed && network->has_firewall && link_remove(network->outer_netlink) >= 0)
         firewall_remove();
     fd_close(&network->names);
     fd_close(&network->host_namespace);

@@ -44,10 +44,12 @@ void network_find_peers(struct network *network, const char *id, const char *eng
  */
 MUST_CHECK int network_make_inner(struct network *network, struct error *err);
 
-/* Loads the firewall, adds the link and spawns the gateway. Runs while runsc boots, perhaps before
- * the engine has configured the outer namespace, perhaps meanwhile. */
+/* Spawns the gateway, whose ports show whether a live sandbox has this namespace already. Then the
+ * caller loads the firewall, and then adds the link. All that is done while runsc boots, perhaps
+ * before the engine has configured the outer namespace, perhaps meanwhile. */
 MUST_CHECK int network_prepare(struct network *network, sd_event *event,
                                const struct network_reporter *reporter, struct error *err);
+MUST_CHECK int network_add_link(struct network *network, struct error *err);
 
 /* For a sandbox that may be checkpointed, since its processes remember what a name resolved to.
  * Before network_start: the names that have addresses already, as network_get_names gave them. */

@@ -1,5 +1,5 @@
-/* From a new monitor to a sandbox that is CREATED, or with an agent, PARKED. runsc and the gateway
- * boot side by side, and requests wait until both have. */
+/* From a new monitor to a sandbox that is CREATED, or with an agent, PARKED. runsc, the gateway
+ * and the firewall get ready side by side, and requests wait until all have. */
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "hooks/mount.h"
 #include "hooks/namespace.h"
+#include "hooks/network/firewall.h"
 #include "shim/monitor/sandbox.h"
 #include "shim/monitor/terminal.h"
 #include "shim/runsc/sidecars.h"
@@ -151,7 +152,8 @@ static void advance(struct sandbox *sandbox)
     struct monitor *monitor = &sandbox->monitor;
     struct runsc_task starter;
     struct error err;
-    if (!is_booting(sandbox) || sandbox->gvisor <= 0 || sandbox->gateway_timeout)
+    if (!is_booting(sandbox) || sandbox->gvisor <= 0 || sandbox->gateway_timeout ||
+        !sandbox->linked)
         return;
     if (!monitor->uses_agent) {
         complete(monitor, PHASE_CREATED);
@@ -214,6 +216,28 @@ static int on_gateway_timeout(UNUSED sd_event_source *source, UNUSED uint64_t no
     struct error err;
     boot_fail(context, fail(&err, -ETIMEDOUT, "the gateway did not start in time"), &err);
     return 0;
+}
+
+static int load_firewall(void *monitor, struct error *err)
+{
+    return firewall_load(((const struct monitor *)monitor)->profile, false, err);
+}
+
+static void on_firewall_loaded(struct monitor *monitor, const struct outcome *outcome)
+{
+    struct sandbox *sandbox = sandbox_of(monitor);
+    int r =
+        outcome->result < 0 ? outcome->result : network_add_link(sandbox->network, outcome->err);
+    sandbox->linked = r >= 0;
+    if (r < 0)
+        boot_fail(sandbox, r, outcome->err);
+    else
+        advance(sandbox);
+}
+
+void boot_await_firewall(struct sandbox *sandbox)
+{
+    task_await(&sandbox->monitor, on_firewall_loaded);
 }
 
 static int launch_runsc(struct sandbox *sandbox, struct error *err)
@@ -286,6 +310,9 @@ void boot_continue(struct sandbox *sandbox)
     struct error err;
     requests_hold(monitor);
     int r = network_prepare(sandbox->network, monitor->event, &sandbox->reporter, &err);
+    /* In a child, since runsc goes no further until our loop has taken its trace. */
+    if (r >= 0)
+        r = task_call(monitor, load_firewall, monitor, on_firewall_loaded, &err);
     if (r >= 0 && monitor->uses_agent)
         r = parked_spawn_channel(sandbox, &err);
     if (r >= 0 && sd_event_add_time(monitor->event, &sandbox->gateway_timeout, CLOCK_BOOTTIME,

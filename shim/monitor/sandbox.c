@@ -72,8 +72,9 @@ static void report_end(void *context, const char *why)
 static void cut_off(struct sandbox *sandbox)
 {
     struct network *network = sandbox->network;
-    sandbox->network = NULL;
     sandbox->gvisor = -1;
+    boot_await_firewall(sandbox);
+    sandbox->network = NULL;
     end_visiting_processes();
     network_close(network, sandbox->totals);
 }

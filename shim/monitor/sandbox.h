@@ -32,6 +32,7 @@ struct sandbox {
     pid_t gvisor; /* -1 once it has ended, with `gvisor_status` */
     int gvisor_status;
     sd_event_source *gateway_timeout; /* until it is ready */
+    bool linked; /* the firewall is loaded, and the link that it guards is there */
     int boot_result;
     struct error boot_error;
 
@@ -62,6 +63,8 @@ _Noreturn void boot_begin(struct sandbox *sandbox, const struct handshake *hands
 /* The rest, which the creator need not wait for. */
 void boot_continue(struct sandbox *sandbox);
 void boot_note_gateway(void *sandbox, int result, const struct error *err);
+/* For an end during the boot: a firewall that came later would stay in the engine's namespace. */
+void boot_await_firewall(struct sandbox *sandbox);
 /* Keeps the first failure. */
 void boot_fail(struct sandbox *sandbox, int result, const struct error *err);
 MUST_CHECK int boot_check(const struct request *request, struct error *err);

@@ -93,17 +93,31 @@ static void finish(struct monitor *monitor, struct task *task, int wait_status)
     free(task);
 }
 
+static void note_end(struct monitor *monitor, pid_t pid, int wait_status)
+{
+    struct task **link = &monitor->tasks;
+    while (*link && (*link)->process.pid != pid)
+        link = &(*link)->next;
+    struct task *task = *link;
+    if (!task) /* an orphan, of which pid 1 gets many */
+        return;
+    *link = task->next;
+    finish(monitor, task, wait_status);
+}
+
+void task_await(struct monitor *monitor, task_done *done)
+{
+    const struct task *task = monitor->tasks;
+    while (task && task->done != done)
+        task = task->next;
+    int status;
+    if (task && TEMP_FAILURE_RETRY(waitpid(task->process.pid, &status, 0)) > 0)
+        note_end(monitor, task->process.pid, status);
+}
+
 void task_reap(struct monitor *monitor)
 {
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        struct task **link = &monitor->tasks;
-        while (*link && (*link)->process.pid != pid)
-            link = &(*link)->next;
-        struct task *task = *link;
-        if (!task) /* an orphan, of which pid 1 gets many */
-            continue;
-        *link = task->next;
-        finish(monitor, task, status);
-    }
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+        note_end(monitor, pid, status);
 }

@@ -38,6 +38,8 @@ MUST_CHECK int task_call(struct monitor *monitor, int (*function)(void *context,
 /* Of those that are running with this `done`. */
 size_t task_count(const struct monitor *monitor, task_done *done);
 void task_kill(const struct monitor *monitor, task_done *done);
+/* Blocks until the one that is running with this `done`, if any, has ended and been dealt with. */
+void task_await(struct monitor *monitor, task_done *done);
 
 /* On SIGCHLD. */
 void task_reap(struct monitor *monitor);

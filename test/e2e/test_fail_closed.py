@@ -3,10 +3,11 @@
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from lab import wait_for
+from lab import output, wait_for
 from lab.kills import wrapped
 from lab.sandbox import kernel_pids
 
@@ -49,6 +50,49 @@ def test_nothing_starts_if_a_needed_program_fails(docker, leftovers, tmp_path, p
     assert (result.returncode, result.stdout) == (125, "")
     assert program in result.stderr
     leftovers.check()
+
+
+@pytest.fixture
+def late_firewall(bundle, tmp_path):
+    """A created container in a namespace of the test's, whose nft ends only at the file `go`."""
+    output("ip", "netns", "add", "late")
+    script = f'"$real" "$@" || exit; until [ -e {tmp_path}/go ]; do sleep 0.05; done; exit'
+    with wrapped(shutil.which("nft"), tmp_path, script):
+        box = bundle("echo", "ran")
+        box.spec["linux"]["namespaces"].remove({"type": "network"})
+        box.spec["linux"]["namespaces"].append({"type": "network", "path": "/run/netns/late"})
+        assert box.create().returncode == 0
+        wait_for(lambda: kernel_pids(box.id), "gVisor to boot meanwhile")
+        yield box
+        (tmp_path / "go").touch()
+        box.remove()
+    output("ip", "netns", "delete", "late")
+
+
+def in_late(*command):
+    return output("ip", "netns", "exec", "late", *command)
+
+
+def test_nothing_starts_before_its_firewall(late_firewall, tmp_path, audit):
+    box = late_firewall
+    with ThreadPoolExecutor(1) as thread:
+        started = thread.submit(box, "start", box.id)
+        assert not wait([started], timeout=2).done
+        assert not audit.events("start") and len(in_late("ip", "-brief", "link").splitlines()) == 1
+        (tmp_path / "go").touch()
+        assert started.result().returncode == 0
+    assert audit.wait("end")["status"] == 0
+
+
+def test_a_firewall_that_is_loading_at_a_kill_is_removed(late_firewall, tmp_path):
+    box, real = late_firewall, tmp_path / "nft"
+    wait_for(lambda: in_late(real, "list", "tables"))
+    with ThreadPoolExecutor(1) as thread:
+        deleted = thread.submit(box, "delete", "--force", box.id)
+        assert not wait([deleted], timeout=1).done
+        (tmp_path / "go").touch()
+        assert deleted.result().returncode == 0
+    assert in_late(real, "list", "tables") == ""
 
 
 BOOT_FAULTS = {
