@@ -133,14 +133,14 @@ launcher_sources = channel_shared_sources + files(
     'guest/launcher/seal.c',
     'guest/launcher/spare.c',
 )
-# Every process of a sandbox starts as the launcher. glibc first asks the CPU about itself some forty
+# Every container and exec starts as the launcher. On x86, glibc first asks the CPU about itself many
 # times, and gVisor traps each question, so musl saves about 5 ms.
-musl = host_machine.cpu_family() + '-linux-musl'
+musl = 'x86_64-linux-musl'
 with_musl = {}
-if import('fs').is_file('/usr/lib' / musl / 'libc.a')
+if host_machine.cpu_family() == 'x86_64' and import('fs').is_file('/usr/lib' / musl / 'libc.a')
     with_musl = {
         'c_args': [in_any_image['c_args'], '-isystem/usr/include' / musl],
-        'link_args': [in_any_image['link_args'], '-B/usr/lib' / musl],
+        'link_args': [in_any_image['link_args'], '-B/usr/lib' / musl, '-L/usr/lib' / musl],
     }
 endif
 summary('C library of the launcher', with_musl == {} ? 'the system\'s' : 'musl')
