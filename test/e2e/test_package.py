@@ -29,6 +29,28 @@ def package():
         yield next(Path(directory).glob("runmoat_*.deb"))
 
 
+def follow_the_readmes_use(guest):
+    """Its commands as they are written. busybox stands in for the image that they name."""
+    text = (REPO / "README.md").read_text().split("\n## Use\n")[1].split("\n## ")[0]
+    shown, *said = re.search(r"```console\n\$ (.*?)\n```", text, re.DOTALL)[1].splitlines()
+    job, audit, install, built = re.findall(r"^    (?:sudo )?(\w.*)", text, re.MULTILINE)
+    guest.sh("docker tag bb python:3; mkdir -p /tmp/use /etc/runmoat/profiles")
+    printed = guest.sh(f"{shown} 2>&1").splitlines()
+    assert set(said[:-1]) < set(printed) and any(line.startswith("uid=65534") for line in printed)
+
+    script = "open('out/total.txt', 'w').write(str(sum(map(int, open('in/sales.csv')))))"
+    guest("tee", "/tmp/use/analyse.py", input=script, check=True)
+    assert guest.sh(f"cd /tmp/use; seq 3 >sales.csv; {job}; cat results/total.txt") == "6"
+    assert "in/analyse.py" in guest.sh(audit)
+
+    profile = re.search(r"```json\n(.*?)```", text, re.DOTALL)[1]
+    guest("tee", "/etc/runmoat/profiles/build.json", input=profile, check=True)
+    guest.sh(install.replace("sudo ", ""))
+    guest.sh("until docker info | grep -q 'Runtimes:.*runmoat-build'; do sleep 0.2; done")
+    assert guest.sh(built).startswith("uid=65534")
+    assert guest.sh(re.search(r"`sudo (runmoat --profile .*?)`", text)[1]).startswith("uid=65534")
+
+
 def test_from_a_clean_debian_to_a_sandbox_and_back(guest, package):
     # Here, rather than in a test of its own, so that the package is built in one lane only.
     lintian = run("lintian", "--allow-root", "--fail-on=error,warning", package, timeout=600)
@@ -45,6 +67,7 @@ def test_from_a_clean_debian_to_a_sandbox_and_back(guest, package):
         assert "ok    fail closed" in report
         assert "gVisor" in guest.sh("docker run --rm --runtime=runmoat bb dmesg")
         assert guest.sh("getent group runmoat && runmoat job -- echo hello").endswith("\nhello")
+        follow_the_readmes_use(guest)
 
         # Debian's own file, as a node with systemd's cgroup driver has it.
         guest("tee", "/tmp/runc.toml", input=SYSTEMD_RUNC, check=True)
@@ -68,7 +91,8 @@ def test_from_a_clean_debian_to_a_sandbox_and_back(guest, package):
         assert guest("cat", "/etc/docker/daemon.json").stdout == DAEMON_JSON
         assert "runmoat" not in guest.output("ls", "/etc/docker")
     finally:
-        guest.sh("rm -rf /etc/docker/daemon.json* /var/lib/prometheus /tmp/*.toml*")
+        guest.sh("rm -rf /etc/docker/daemon.json* /var/lib/prometheus /tmp/*.toml* /tmp/use")
+        guest.sh("rm -f /etc/runmoat/profiles/build.json")
         guest.sh("dpkg --purge runmoat")
 
 
