@@ -13,6 +13,7 @@ import pytest
 from lab import BUILD, RUNMOAT, output, wait_for
 from lab.jobs import Caller
 from lab.kills import FULL, Trap, find_inside, kill, pairs, sample, wrapped
+from lab.leftovers import processes
 from lab.sandbox import status_field
 from lab.sleep import STORE, Sleeper, small_disk
 
@@ -96,9 +97,14 @@ def test_a_process_is_killed(leftovers, tmp_path, action, stage, when):
             with session.caller.popen("session", action, session.id, stderr=subprocess.DEVNULL):
                 try:
                     wait_for(gate.held.exists, timeout=60)
+                    monitor = find("monitor", session, gate)
                     kill(find(victim, session, gate))
                 finally:
                     gate.held.unlink(missing_ok=True)
+            if (
+                victim == "kernel"
+            ):  # A call that comes as the sandbox dies fails, like one under way.
+                wait_for(lambda pid=monitor: pid not in processes(), "its monitor to end")
             check(session)
     sweep(leftovers)
 
