@@ -6,6 +6,7 @@
  * {"notice"}, {"denied"}, {"resumed"}, {"evicted"}, {"failed"}, and for an exec {"pid"}, which is
  * its pid in the guest, read from the pipe that came with "attach". */
 #include <inttypes.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -20,6 +21,8 @@
  * it, or until an ordinary place comes free. */
 #define SPARE_MOST_USEC (10 * USEC_PER_SEC)
 #define SPARE_LEAST_USEC USEC_PER_SEC
+/* Longer than an exec's monitor gives its reader, and shorter than `delete` gives us. */
+#define EXECS_END_USEC (3 * USEC_PER_SEC)
 
 enum {
     SPARE_PLACES = 8
@@ -282,5 +285,15 @@ void attached_resume(struct sandbox *sandbox)
     for (struct attached *attached = sandbox->attached, *next; attached; attached = next) {
         next = attached->next;
         advance(attached);
+    }
+}
+
+void attached_await_execs(const struct sandbox *sandbox)
+{
+    uint64_t deadline = clock_boot_usec() + EXECS_END_USEC;
+    for (const struct attached *one = sandbox->attached; one; one = one->next) {
+        uint64_t left = deadline - SMALLER(deadline, clock_boot_usec());
+        if (one->exec && one->peer)
+            fd_wait(one->peer->socket, POLLHUP, (int)(left / USEC_PER_MS));
     }
 }

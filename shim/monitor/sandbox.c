@@ -291,6 +291,8 @@ static int live(struct monitor *monitor)
     kill(-1, SIGKILL);
     while (monitor->uses_agent && (wait(NULL) > 0 || errno == EINTR))
         continue;
+    if (!monitor->uses_agent)
+        attached_await_execs(sandbox);
     if (monitor->orphaned && monitor->bound)
         container_discard_own(monitor->state);
     return monitor->status;

@@ -143,6 +143,9 @@ void attached_give_notice(const struct sandbox *sandbox, bool execs, const char 
 void attached_tell_all(const struct sandbox *sandbox, const char *key, const char *text);
 void attached_send_all(const struct sandbox *sandbox, const struct json *message);
 void attached_resume(struct sandbox *sandbox);
+/* Once gVisor is dead. Under runc a container's execs end before it does, and Docker 20.10 never
+ * reports one that ends later. */
+void attached_await_execs(const struct sandbox *sandbox);
 
 /* end_process.c: ends an exec of `member` (NULL for the first container) by its pid in the guest,
  * or with a `pid` of 0 the member itself. */

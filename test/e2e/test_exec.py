@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,7 @@ from docker import APIClient
 
 from lab import wait_for
 from lab.leftovers import processes
-from lab.sandbox import notices
+from lab.sandbox import kernel_pids, notices
 from lab.terminal import check_interactive
 
 
@@ -96,6 +97,27 @@ def test_the_clock_ends_an_exec_and_tells_it_why(docker):
     result = container.exec("sleep", "1000")
     assert result.returncode in (124, 137)
     assert "time" in notices(result.stderr)[0]
+
+
+def test_an_exec_ends_before_its_container_does(docker, audit):
+    """Or Docker 20.10 may never report that. The test stands in for a host that is busy."""
+    container = docker.start("bb", "sleep", "1000")
+    monitor, others = container.state["Pid"], set(processes())
+    with docker.popen("exec", container, "sh", "-c", "echo up; sleep 1000", stdout=-1) as client:
+        try:
+            assert client.stdout.readline() == b"up\n"
+            [slow] = [
+                pid for pid, name in processes().items() if name == "runmoat" and pid not in others
+            ]
+            os.kill(slow, signal.SIGSTOP)
+            os.kill(kernel_pids(container)[0], signal.SIGKILL)
+            audit.wait("end")
+            time.sleep(0.2)
+            was_waiting = monitor in processes()
+            os.kill(slow, signal.SIGCONT)
+            assert was_waiting and client.wait(30) == 137
+        finally:
+            client.kill()
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda s: s.name)
