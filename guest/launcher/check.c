@@ -27,7 +27,8 @@ bool search_path(const char *name, char path[PATH_MAX])
 {
     for (const char *rest = getenv("PATH") ?: "/bin:/usr/bin";; rest++) {
         int size = (int)strcspn(rest, ":");
-        if (snprintf(path, PATH_MAX, "%.*s%s%s", size, rest, size > 0 ? "/" : "", name) < PATH_MAX &&
+        if (snprintf(path, PATH_MAX, "%.*s%s%s", size, rest, size > 0 ? "/" : "", name) <
+                PATH_MAX &&
             check_file(path) == 0)
             return true;
         rest += size;
