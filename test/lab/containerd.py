@@ -96,6 +96,8 @@ class Containerd:
     def __enter__(self):
         put_on_path(self.bin / "ctr")
         output("mount", "-t", "tmpfs", "-o", "mode=711", "lab", "/var/lib/containerd")
+        # A Docker that ran earlier has left this closed, and runc needs it under --uidmap.
+        output("install", "-d", "-m711", "/run/containerd")
         Path("/etc/cni/net.d").mkdir(parents=True, exist_ok=True)
         Path("/etc/cni/net.d/lab.conflist").write_text(json.dumps(NETWORK))
         Path("/run/lab/containerd.toml").write_text(
